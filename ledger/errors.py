@@ -1,0 +1,17 @@
+"""The one family of errors that users see."""
+
+
+class LedgerError(Exception):
+    """Something that the user can act on. The message says where, what was expected and what was found."""
+
+
+class BadInput(LedgerError, ValueError):
+    """A file, argument, event or query that cannot be used as given."""
+
+
+class CorruptLedger(LedgerError):
+    """Stored bytes that do not match their hashes, or that the format does not allow."""
+
+
+class WriteFailed(LedgerError, OSError):
+    """The disk refused a write. Everything committed before it is intact."""

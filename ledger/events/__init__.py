@@ -1,0 +1,29 @@
+"""Every built-in event kind, and the name of the view that lists it."""
+
+from ledger.events import energy, runs, state, work
+from ledger.events.event import Event, tag_of
+
+VIEWS: dict[type[Event], str] = {
+    runs.Registration: "registrations",
+    runs.PlannedRun: "planned_runs",
+    runs.RunStart: "run_starts",
+    runs.RunEnd: "run_ends",
+    runs.Environment: "environments",
+    runs.Block: "blocks",
+    runs.BlockEnd: "block_ends",
+    work.Exposure: "exposures",
+    work.Acceptance: "acceptances",
+    work.Update: "updates",
+    work.Forward: "forwards",
+    work.Backward: "backwards",
+    work.Evaluation: "evaluations",
+    work.Traffic: "traffic",
+    work.Scalars: "scalars",
+    state.Checkpoint: "checkpoints",
+    state.Capacity: "capacities",
+    state.Blob: "blobs",
+    energy.Meter: "meters",
+    energy.Energy: "energy_readings",
+}
+
+KINDS: dict[str, type[Event]] = {tag_of(kind): kind for kind in VIEWS}

@@ -1,0 +1,26 @@
+"""Events from power meters. They belong to no run: views match them to runs by host and time."""
+
+from typing import Literal
+
+from ledger.events.event import Count, Event
+
+Grade = Literal["calibrated", "uncalibrated", "on_chip"]
+
+
+class Meter(Event, frozen=True, tag="meter", kw_only=True):
+    """A meter, what lies inside its `boundary`, and the host that it measures (NULL: any in the ledger)."""
+
+    meter: str
+    grade: Grade
+    boundary: str | None = None
+    calibration: str | None = None
+    host: str | None = None
+
+
+class Energy(Event, frozen=True, tag="energy", kw_only=True):
+    """What a meter measured between two readings. NULL energy marks a gap."""
+
+    meter: str
+    start_ns: int
+    end_ns: int
+    energy_uj: Count | None

@@ -1,0 +1,95 @@
+"""Events that say what was planned, what ran, where, and how it ended."""
+
+from typing import Literal
+
+from ledger.events.event import Count, Event, Seed
+
+Role = Literal["job", "planned", "imported", "baseline", "search", "pilot", "member", "transplant"]
+Status = Literal["completed", "failed", "terminated"]
+
+
+class Registration(Event, frozen=True, tag="plan"):
+    """A study's plan was fixed. `document` is its JSON, and `digest` the SHA-256 of that text."""
+
+    study: str
+    digest: str
+    document: str
+
+
+class PlannedRun(Event, frozen=True, tag="planned_run"):
+    """A plan calls for this run. An empty order is one that the method's search will choose."""
+
+    plan: str
+    family: str
+    stage: str
+    method: str
+    cuts: str
+    order: tuple[str, ...]
+    seed: Seed
+    role: Role = "planned"
+
+
+class RunStart(Event, frozen=True, tag="run_start"):
+    """An attempt at a run began: its first try, a later one, or one rank's share.
+
+    `resume_from` is the first step that this attempt does again. `parent_id` is the run that pays for
+    this one, and `search_id` the search that this one pays for. The `lanes` runs of a `lane_group` share
+    their seconds. `config` is JSON.
+    """
+
+    role: Role = "job"
+    study: str | None = None
+    plan: str | None = None
+    family: str | None = None
+    stage: str | None = None
+    method: str | None = None
+    cuts: str = "none"
+    order: tuple[str, ...] = ()
+    seed: Seed | None = None
+    name: str | None = None
+    config: str | None = None
+    parent_id: str | None = None
+    search_id: str | None = None
+    rank: Count = 0
+    world_size: Count = 1
+    resume_from: Count | None = None
+    lane_group: str | None = None
+    lanes: Count = 1
+
+
+class RunEnd(Event, frozen=True, tag="run_end"):
+    """An attempt ended. One that has no such event is still running, or was interrupted."""
+
+    status: Status
+    reason: str | None = None
+
+
+class Environment(Event, frozen=True, tag="environment"):
+    """Where an attempt ran. `versions` is JSON; `probe` is the digest of a fixed computation done there."""
+
+    host: str
+    processor: str
+    versions: str
+    git_commit: str | None = None
+    git_dirty: bool | None = None
+    command: tuple[str, ...] = ()
+    numerics: str | None = None
+    device: str | None = None
+    precision: str | None = None
+    probe: str | None = None
+    method_version: Count | None = None
+
+
+class Block(Event, frozen=True, tag="block"):
+    """A task's block of training began. Positions start at 1. With no task, all tasks are interleaved."""
+
+    position: Count
+    task: str | None
+
+
+class BlockEnd(Event, frozen=True, tag="block_end"):
+    """A block ended. `clock_ticks` is simulated time: the multiply-accumulates counted so far."""
+
+    position: Count
+    task: str | None
+    clock_ticks: Count | None = None

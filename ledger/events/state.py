@@ -1,0 +1,36 @@
+"""Events about what a learner holds."""
+
+from ledger.events.event import Count, Event
+
+
+class Checkpoint(Event, frozen=True, tag="checkpoint", kw_only=True):
+    """The digest of one named part of the state. Position 0 is the initial image.
+
+    `learned` parts make up the final digest. If `kept`, the bytes are a blob with this digest.
+    """
+
+    part: str
+    digest: str
+    size_bytes: Count
+    position: Count | None = None
+    step: Count | None = None
+    learned: bool = True
+    kept: bool = False
+
+
+class Capacity(Event, frozen=True, tag="capacity", kw_only=True):
+    """From now on a module holds this many parameters, of which this many can be used."""
+
+    module: str
+    allocated_parameters: Count
+    active_parameters: Count
+    quota_parameters: Count | None = None
+
+
+class Blob(Event, frozen=True, tag="blob"):
+    """Where in its stream's pack the zstd frame of some content lies."""
+
+    digest: str
+    offset: Count
+    stored_bytes: Count
+    size_bytes: Count

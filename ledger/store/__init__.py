@@ -1,0 +1,1 @@
+"""The storage format, as specified in docs/format.md."""

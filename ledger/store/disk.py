@@ -1,0 +1,49 @@
+"""Durable writes. No file stays open, so a forked child inherits nothing that it could flush."""
+
+import os
+import secrets
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def append(path: Path, chunks: Iterable[bytes]) -> None:
+    """Add bytes to a file, creating it if need be. On return they survive a power cut, if its name does."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+    try:
+        for chunk in chunks:
+            rest = memoryview(chunk)
+            while rest:
+                written = os.write(descriptor, rest)
+                if not written:
+                    raise OSError(f"the disk accepted none of {len(rest)} bytes")
+                rest = rest[written:]
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_folder(path: Path) -> None:
+    """Make the names in a folder survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(path: Path) -> None:
+    if not path.parent.is_dir():
+        make_folder(path.parent)
+    path.mkdir(exist_ok=True)
+    sync_folder(path.parent)
+
+
+def publish(path: Path, content: bytes) -> None:
+    """Create a small file whole or not at all. Racing writers must be writing the same content."""
+    draft = path.with_name(f".draft-{secrets.token_hex(8)}")
+    try:
+        append(draft, [content])
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync_folder(path.parent)

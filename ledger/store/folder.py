@@ -1,0 +1,66 @@
+"""A ledger's folder: the marker that states its format, and safe access to what lies in it."""
+
+import os
+import stat
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from ledger.errors import BadInput, CorruptLedger, WriteFailed
+from ledger.store import disk
+from ledger.store.commits import FORMAT, check_format
+
+MARKER = "ledger.json"
+STREAMS = "streams"
+SEALS = "seals"
+
+_MARKER_BYTES = msgspec.json.encode({"format": FORMAT})
+
+
+def create_ledger(folder: Path) -> None:
+    """Make the folder a ledger, unless it is one. Other files in it are left alone."""
+    try:
+        if (folder / MARKER).exists():
+            check_ledger(folder)
+        else:
+            disk.make_folder(folder)
+            disk.publish(folder / MARKER, _MARKER_BYTES)
+        disk.make_folder(folder / STREAMS)
+    except OSError as error:
+        raise WriteFailed(f"{folder}: cannot write a ledger here: {error}") from error
+
+
+def check_ledger(folder: Path) -> None:
+    marker = folder / MARKER
+    if not marker.exists():
+        reason = f"it has no {MARKER}" if folder.is_dir() else "there is no such folder"
+        raise BadInput(f"{folder} is not a ledger: {reason}")
+    with open_inside(marker) as file:
+        content = file.read(4096)
+    try:
+        check_format(content, str(folder))
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+        raise CorruptLedger(f"{marker}: expected {_MARKER_BYTES.decode()}: {error}") from None
+
+
+def entries(folder: Path) -> list[Path]:
+    """What a folder inside a ledger holds, in name order, less the hidden files that other programs drop."""
+    if folder.is_symlink():
+        raise CorruptLedger(f"{folder}: is a link, which could lead outside the ledger")
+    if not folder.is_dir():
+        return []
+    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+
+
+def open_inside(path: Path) -> BinaryIO:
+    """Open a ledger's file, refusing links, pipes and devices."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        problem = "is a link, which could lead outside the ledger" if path.is_symlink() else error.strerror
+        raise CorruptLedger(f"{path}: {problem}") from None
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise CorruptLedger(f"{path}: is not a regular file")
+    return os.fdopen(descriptor, "rb")

@@ -1,0 +1,100 @@
+"""Record batches as byte ranges of an Arrow IPC stream file.
+
+The file's first range is its schema. Every later range holds one batch with its own dictionaries, so
+it can be decoded with the schema alone. The whole file is still one ordinary Arrow stream.
+"""
+
+import struct
+from collections.abc import Collection, Iterator
+
+import pyarrow as pa
+
+from ledger.errors import CorruptLedger
+from ledger.store.schema import COLUMN_TYPES, HEADER
+
+MAX_BATCH_BYTES = 1 << 28
+MAX_BATCH_ROWS = 1 << 20
+MAX_COLUMNS = 1024
+
+_END_OF_STREAM_BYTES = 8
+_WRITE = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+
+
+def encode_schema(schema: pa.Schema) -> bytes:
+    return bytes(schema.serialize())
+
+
+def encode_batch(batch: pa.RecordBatch) -> Iterator[tuple[bytes, int]]:
+    """The batch's ranges and their row counts: one, unless it is over what a reader accepts."""
+    if batch.num_rows > MAX_BATCH_ROWS or (batch.nbytes > MAX_BATCH_BYTES // 2 and batch.num_rows > 1):
+        half = batch.num_rows // 2
+        for piece in (batch.slice(0, half), batch.slice(half)):
+            # Through Python, because a slice would keep the whole of each dictionary.
+            yield from encode_batch(pa.RecordBatch.from_pydict(piece.to_pydict(), batch.schema))
+        return
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema, options=_WRITE) as writer:
+        writer.write_batch(batch)
+    stream = memoryview(sink.getvalue())
+    schema_bytes = 8 + struct.unpack_from("<i", stream, 4)[0]
+    yield bytes(stream[schema_bytes:-_END_OF_STREAM_BYTES]), batch.num_rows
+
+
+def decode_schema(data: bytes, place: str) -> pa.Schema:
+    try:
+        schema = pa.ipc.read_schema(pa.py_buffer(data))
+    except (pa.ArrowException, OSError) as error:
+        raise CorruptLedger(f"{place}: expected an Arrow schema: {error}") from None
+    if (
+        list(schema)[: len(HEADER)] != list(HEADER)
+        or not len(set(schema.names)) == len(schema) <= MAX_COLUMNS
+        or any(field.type not in COLUMN_TYPES for field in schema)
+    ):
+        raise CorruptLedger(f"{place}: the columns are not those of an event kind")
+    return schema
+
+
+def decode_batch(
+    schema: pa.Schema, data: bytes, rows: int, place: str, columns: Collection[str] | None = None
+) -> pa.RecordBatch:
+    """Decode untrusted bytes. Only the named columns are decompressed."""
+    included = [index for index, name in enumerate(schema.names) if columns is None or name in columns]
+    options = pa.ipc.IpcReadOptions(included_fields=included or [1], use_threads=False)
+    try:
+        size = sum(map(_decompressed_bytes, pa.ipc.MessageReader.open_stream(data)))
+        if size > MAX_BATCH_BYTES or rows > MAX_BATCH_ROWS:
+            raise CorruptLedger(
+                f"{place}: a batch of {rows:,} rows would unpack to {size:,} bytes; "
+                f"the limits are {MAX_BATCH_ROWS:,} and {MAX_BATCH_BYTES:,}"
+            )
+        (batch,) = pa.ipc.open_stream(encode_schema(schema) + data, options=options)
+        batch.validate(full=True)
+    except (pa.ArrowException, OSError, ValueError, struct.error) as error:
+        raise CorruptLedger(f"{place}: expected one Arrow batch: {error}") from None
+    if batch.num_rows != rows:
+        raise CorruptLedger(f"{place}: holds {batch.num_rows} rows, but its commit says {rows}")
+    return batch
+
+
+def _decompressed_bytes(message: pa.Message) -> int:
+    """What a message says it unpacks to. pyarrow allocates that much unasked, and offers no cap."""
+    metadata = memoryview(message.metadata)
+    table = _child(metadata, struct.unpack_from("<I", metadata)[0], slot=2)  # Message.header
+    if message.type == "dictionary":
+        table = _child(metadata, table, slot=1)  # DictionaryBatch.data
+    if not _child(metadata, table, slot=3):  # RecordBatch.compression
+        raise ValueError("its buffers are not compressed")
+    vector = _child(metadata, table, slot=2)  # RecordBatch.buffers
+    count = struct.unpack_from("<I", metadata, vector)[0]
+    buffers = struct.iter_unpack("<qq", metadata[vector + 4 : vector + 4 + 16 * count])
+    body = memoryview(message.body or b"")
+    return sum(max(length, struct.unpack_from("<q", body, at)[0]) for at, length in buffers if length)
+
+
+def _child(flatbuffer: memoryview, table: int, slot: int) -> int:
+    """Where the table or vector in a FlatBuffers table's field lies, or 0 if the field is absent."""
+    vtable = table - struct.unpack_from("<i", flatbuffer, table)[0]
+    if 4 + 2 * slot >= struct.unpack_from("<H", flatbuffer, vtable)[0]:
+        return 0
+    field = struct.unpack_from("<H", flatbuffer, vtable + 4 + 2 * slot)[0]
+    return int(field and table + field + struct.unpack_from("<I", flatbuffer, table + field)[0])

@@ -1,0 +1,101 @@
+"""Single events on their way to columns. Struct constructors do not validate, so this does."""
+
+from collections.abc import Sequence
+from functools import cache
+from operator import attrgetter
+from typing import Annotated, Any, ClassVar
+
+import msgspec
+import pyarrow as pa
+
+from ledger.errors import BadInput
+from ledger.events.event import Event
+from ledger.store.schema import TEXT, WIDTHS, schema_of, to_array
+
+MAX_TEXT_CHARS = 1 << 24
+MAX_LIST_ITEMS = 1 << 24
+
+_ITEM_TYPES: dict[pa.DataType, Any] = {
+    pa.int64(): Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)],
+    pa.float64(): float | None,
+    pa.bool_(): bool,
+    TEXT: Annotated[str, msgspec.Meta(max_length=MAX_TEXT_CHARS)],
+}
+_CEILINGS = {WIDTHS["uint64"]: 2**64, WIDTHS["decimal128"]: 10**38}
+
+
+class Row(msgspec.Struct, array_like=True, gc=False):
+    """A validated copy of an event's fields, then its time and sequence number."""
+
+    kind: ClassVar[type[Event]]
+
+
+def to_row(event: Event, time_ns: int) -> Any:
+    """Validate an event. Tensors and NumPy values become plain numbers, so no graph is kept alive."""
+    row_type = _row_type(type(event))
+    values = (*msgspec.structs.astuple(event), time_ns)
+    try:
+        return msgspec.convert(values, row_type)
+    except msgspec.ValidationError:
+        values = tuple(map(_plain, values))
+    try:
+        return msgspec.convert(values, row_type)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$[")
+        field = f".{event.__struct_fields__[int(path.partition(']')[0])]}" if path else ""
+        raise BadInput(f"{type(event).__name__}{field}: {problem}") from None
+
+
+def to_batch(rows: Sequence[Any], run_id: str | None, attempt: int) -> pa.RecordBatch:
+    """Rows of one kind and one attempt, as columns."""
+    schema = schema_of(rows[0].kind)
+    header = [
+        to_array([run_id], TEXT).take(pa.repeat(0, len(rows))),
+        pa.repeat(pa.scalar(attempt, pa.int64()), len(rows)),
+    ]
+    columns = [to_array(list(map(attrgetter(field.name), rows)), field.type) for field in list(schema)[2:]]
+    return pa.RecordBatch.from_arrays([*header, *columns], schema=schema)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+@cache
+def _row_type(kind: type[Event]) -> type[Row]:
+    if not issubclass(kind, Event):
+        raise BadInput(f"expected an event such as Exposure or Update, found {kind.__name__}")
+    schema = schema_of(kind)
+    fields = [
+        (field.name, _bounded(field.type, schema.field(field.name).type))
+        for field in msgspec.structs.fields(kind)
+    ]
+    namespace: dict[str, Any] = {"kind": kind}
+    wide = {field.name: _CEILINGS[field.type] for field in schema if field.type in _CEILINGS}
+    if wide:
+        namespace["__post_init__"] = lambda row: _check_wide(row, wide)
+    columns: list[Any] = [*fields, ("time_ns", int), ("seq", int, 0)]
+    return msgspec.defstruct(kind.__name__, columns, bases=(Row,), namespace=namespace)  # type: ignore[return-value]
+
+
+def _bounded(annotation: Any, column_type: pa.DataType) -> Any:
+    """The annotation, narrowed to what its column can hold."""
+    optional = type(None) in getattr(annotation, "__args__", ())
+    if pa.types.is_list(column_type):
+        item = _ITEM_TYPES[column_type.value_type]
+        bounded = Annotated[tuple[item, ...], msgspec.Meta(max_length=MAX_LIST_ITEMS)]  # type: ignore[valid-type]
+    elif annotation in (int, int | None, str, str | None):
+        bounded = _ITEM_TYPES[column_type]  # type: ignore[misc]
+    else:
+        return annotation
+    return bounded | None if optional else bounded
+
+
+def _check_wide(row: Row, ceilings: dict[str, int]) -> None:
+    """msgspec's own bounds stop at 64 signed bits."""
+    for name, ceiling in ceilings.items():
+        value = getattr(row, name)
+        if value is not None and value >= ceiling:
+            raise ValueError(f"Expected `{name}` < {ceiling}, got {value}")
