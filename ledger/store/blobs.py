@@ -28,6 +28,8 @@ class BlobPlace(msgspec.Struct, frozen=True):
                 f"{place}: would unpack to {blob.size_bytes:,} bytes; "
                 f"expected {expected_bytes:,}, and at most {MAX_BLOB_BYTES:,}"
             )
+        if blob.stored_bytes > blob.size_bytes + blob.size_bytes // 128 + 1024:
+            raise CorruptLedger(f"{place}: {blob.stored_bytes:,} stored bytes are more than zstd ever needs")
         with open_inside(self.pack) as file:
             file.seek(blob.offset)
             frame = file.read(blob.stored_bytes)

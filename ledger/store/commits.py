@@ -15,11 +15,14 @@ LOG = "commits.log"
 PACK = "blobs.pack"
 MAX_LINE_BYTES = 1 << 22
 MAX_RANGE_BYTES = 1 << 29
+# What a writer allows itself, so that a line fits whatever its files are called.
+MAX_COMMIT_RANGES = MAX_LINE_BYTES // 256 - 8
 
 Digest = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 # No separator and no leading dot, so a ledger cannot name a path outside itself.
 STREAM_NAME = r"[0-9a-z][0-9a-z-]{0,63}"
-_FileName = Annotated[str, msgspec.Meta(pattern=rf"\A({NAME}(\.{NAME})?\.arrows|blobs\.pack)\Z")]
+TAG = rf"{NAME}(\.{NAME})?"
+_FileName = Annotated[str, msgspec.Meta(pattern=rf"\A({TAG}\.arrows|blobs\.pack)\Z")]
 
 
 class Range(msgspec.Struct, frozen=True, gc=False, array_like=True):
@@ -97,7 +100,9 @@ def read_commits(
         if found != stated or line[64:65] != b" " or not line.endswith(b"\n"):
             if _is_torn(line, whole=found == stated, log=log):
                 return
-            problem = f"hashes to {found}, but its line says {stated}" if found != stated else "is malformed"
+            problem = (
+                f"hashes to {found}, but its line says {stated!r}" if found != stated else "is malformed"
+            )
             raise CorruptLedger(f"{where} {problem}")
         commit = _decode(body, where)
         if commit.previous != previous:

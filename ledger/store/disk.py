@@ -24,6 +24,11 @@ def append(path: Path, chunks: Iterable[bytes]) -> None:
 
 def sync_folder(path: Path) -> None:
     """Make the names in a folder survive a power cut."""
+    sync(path)
+
+
+def sync(path: Path) -> None:
+    """Make what any process has written to a path survive a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -26,31 +26,44 @@ def create_ledger(folder: Path) -> None:
         else:
             disk.make_folder(folder)
             disk.publish(folder / MARKER, _MARKER_BYTES)
-        disk.make_folder(folder / STREAMS)
+        make_inside(folder / STREAMS)
     except OSError as error:
         raise WriteFailed(f"{folder}: cannot write a ledger here: {error}") from error
 
 
 def check_ledger(folder: Path) -> None:
     marker = folder / MARKER
-    if not marker.exists():
+    if not os.path.lexists(marker):
         reason = f"it has no {MARKER}" if folder.is_dir() else "there is no such folder"
         raise BadInput(f"{folder} is not a ledger: {reason}")
     with open_inside(marker) as file:
         content = file.read(4096)
     try:
-        check_format(content, str(folder))
+        check_format(content, str(marker))
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
         raise CorruptLedger(f"{marker}: expected {_MARKER_BYTES.decode()}: {error}") from None
 
 
 def entries(folder: Path) -> list[Path]:
     """What a folder inside a ledger holds, in name order, less the hidden files that other programs drop."""
-    if folder.is_symlink():
-        raise CorruptLedger(f"{folder}: is a link, which could lead outside the ledger")
-    if not folder.is_dir():
+    try:
+        _refuse_link(folder)
+        return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except FileNotFoundError:
         return []
-    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except OSError as error:
+        raise CorruptLedger(f"{folder}: {error.strerror}") from None
+
+
+def make_inside(folder: Path) -> None:
+    """Make a folder inside a ledger, which may be a stranger's."""
+    _refuse_link(folder)
+    disk.make_folder(folder)
+
+
+def _refuse_link(path: Path) -> None:
+    if path.is_symlink():
+        raise CorruptLedger(f"{path}: is a link, which could lead outside the ledger")
 
 
 def open_inside(path: Path) -> BinaryIO:
@@ -58,8 +71,9 @@ def open_inside(path: Path) -> BinaryIO:
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError as error:
-        problem = "is a link, which could lead outside the ledger" if path.is_symlink() else error.strerror
-        raise CorruptLedger(f"{path}: {problem}") from None
+        if not isinstance(error, PermissionError):
+            _refuse_link(path)
+        raise CorruptLedger(f"{path}: {error.strerror}") from None
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise CorruptLedger(f"{path}: is not a regular file")

@@ -4,17 +4,17 @@ The file's first range is its schema. Every later range holds one batch with its
 it can be decoded with the schema alone. The whole file is still one ordinary Arrow stream.
 """
 
+import re
 import struct
 from collections.abc import Collection, Iterator
 
 import pyarrow as pa
 
-from ledger.errors import CorruptLedger
-from ledger.store.schema import COLUMN_TYPES, HEADER
+from ledger.errors import BadInput, CorruptLedger
+from ledger.store.schema import COLUMN_TYPES, HEADER, MAX_COLUMNS, NAME, TEXT
 
 MAX_BATCH_BYTES = 1 << 28
 MAX_BATCH_ROWS = 1 << 20
-MAX_COLUMNS = 1024
 
 _END_OF_STREAM_BYTES = 8
 _WRITE = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
@@ -26,7 +26,11 @@ def encode_schema(schema: pa.Schema) -> bytes:
 
 def encode_batch(batch: pa.RecordBatch) -> Iterator[tuple[bytes, int]]:
     """The batch's ranges and their row counts: one, unless it is over what a reader accepts."""
-    if batch.num_rows > MAX_BATCH_ROWS or (batch.nbytes > MAX_BATCH_BYTES // 2 and batch.num_rows > 1):
+    # Staying under the reader's limit leaves room for padding and for data that does not compress.
+    size = max(batch.nbytes, _text_bytes_bound(batch, MAX_BATCH_BYTES // 2))
+    if batch.num_rows <= 1 and size > MAX_BATCH_BYTES * 3 // 4:
+        raise BadInput(f"an event of {size:,} bytes is over the limit of {MAX_BATCH_BYTES * 3 // 4:,}")
+    if batch.num_rows > MAX_BATCH_ROWS or (size > MAX_BATCH_BYTES // 2 and batch.num_rows > 1):
         half = batch.num_rows // 2
         for piece in (batch.slice(0, half), batch.slice(half)):
             # Through Python, because a slice would keep the whole of each dictionary.
@@ -40,16 +44,21 @@ def encode_batch(batch: pa.RecordBatch) -> Iterator[tuple[bytes, int]]:
     yield bytes(stream[schema_bytes:-_END_OF_STREAM_BYTES]), batch.num_rows
 
 
+def is_event_schema(schema: pa.Schema) -> bool:
+    return (
+        list(schema)[: len(HEADER)] == list(HEADER)
+        and len(set(schema.names)) == len(schema) <= MAX_COLUMNS
+        and all(field.type in COLUMN_TYPES and re.fullmatch(NAME, field.name) for field in schema)
+    )
+
+
 def decode_schema(data: bytes, place: str) -> pa.Schema:
     try:
         schema = pa.ipc.read_schema(pa.py_buffer(data))
-    except (pa.ArrowException, OSError) as error:
+        allowed = is_event_schema(schema)
+    except (pa.ArrowException, OSError, ValueError) as error:
         raise CorruptLedger(f"{place}: expected an Arrow schema: {error}") from None
-    if (
-        list(schema)[: len(HEADER)] != list(HEADER)
-        or not len(set(schema.names)) == len(schema) <= MAX_COLUMNS
-        or any(field.type not in COLUMN_TYPES for field in schema)
-    ):
+    if not allowed:
         raise CorruptLedger(f"{place}: the columns are not those of an event kind")
     return schema
 
@@ -73,7 +82,23 @@ def decode_batch(
         raise CorruptLedger(f"{place}: expected one Arrow batch: {error}") from None
     if batch.num_rows != rows:
         raise CorruptLedger(f"{place}: holds {batch.num_rows} rows, but its commit says {rows}")
+    if (size := _text_bytes_bound(batch, MAX_BATCH_BYTES)) > MAX_BATCH_BYTES:
+        raise CorruptLedger(
+            f"{place}: its text would unpack to {size:,} bytes; the limit is {MAX_BATCH_BYTES:,}"
+        )
     return batch
+
+
+def _text_bytes_bound(batch: pa.RecordBatch, exact_above: int) -> int:
+    """At least the size of the text once every row has its own copy, which a dictionary hides."""
+    flat = (column.values if pa.types.is_list(column.type) else column for column in batch.columns)
+    texts = [column for column in flat if column.type == TEXT]
+    bound = sum(len(text) * text.dictionary.get_total_buffer_size() for text in texts)
+    if bound <= exact_above:
+        return int(bound)
+    import pyarrow.compute as pc  # Slow to load, and a job that only logs seldom gets here.
+
+    return sum(pc.sum(pc.binary_length(text.dictionary).take(text.indices)).as_py() or 0 for text in texts)
 
 
 def _decompressed_bytes(message: pa.Message) -> int:
@@ -88,7 +113,8 @@ def _decompressed_bytes(message: pa.Message) -> int:
     count = struct.unpack_from("<I", metadata, vector)[0]
     buffers = struct.iter_unpack("<qq", metadata[vector + 4 : vector + 4 + 16 * count])
     body = memoryview(message.body or b"")
-    return sum(max(length, struct.unpack_from("<q", body, at)[0]) for at, length in buffers if length)
+    # Never below zero, or a buffer that pyarrow ignores could cancel one that it unpacks.
+    return sum(max(0, length, struct.unpack_from("<q", body, at)[0]) for at, length in buffers if length)
 
 
 def _child(flatbuffer: memoryview, table: int, slot: int) -> int:

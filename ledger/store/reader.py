@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import pyarrow as pa
 
-from ledger.errors import CorruptLedger
+from ledger.errors import BadInput, CorruptLedger
 from ledger.events import KINDS
 from ledger.store.commits import STREAM_NAME
 from ledger.store.folder import STREAMS, check_ledger, entries
@@ -55,6 +55,8 @@ class Ledger:
         """The kind's columns, then `stream`. A kind that we do not define has those of all its files."""
         if tag in KINDS:
             return schema_of(KINDS[tag]).append(pa.field("stream", TEXT))
+        if tag not in self.tags:
+            raise BadInput(f"{self.folder}: holds no events of the kind {tag!r}")
         try:
             merged = pa.unify_schemas([stream.schema(tag) for stream in self.streams if tag in stream.tags])
         except pa.ArrowException as error:

@@ -9,7 +9,7 @@ import msgspec
 import pyarrow as pa
 
 from ledger.errors import BadInput
-from ledger.events.event import Event
+from ledger.events.event import Count, Event
 from ledger.store.schema import TEXT, WIDTHS, schema_of, to_array
 
 MAX_TEXT_CHARS = 1 << 24
@@ -20,8 +20,14 @@ _ITEM_TYPES: dict[pa.DataType, Any] = {
     pa.float64(): float | None,
     pa.bool_(): bool,
     TEXT: Annotated[str, msgspec.Meta(max_length=MAX_TEXT_CHARS)],
+    **dict.fromkeys(WIDTHS.values(), int),
 }
-_CEILINGS = {WIDTHS["uint64"]: 2**64, WIDTHS["decimal128"]: 10**38}
+_SPANS = {
+    pa.int64(): range(-(2**63), 2**63),
+    WIDTHS["uint64"]: range(2**64),
+    WIDTHS["decimal128"]: range(10**38),
+}
+_WITHIN_INT64 = (int, int | None, Count, Count | None)
 
 
 class Row(msgspec.Struct, array_like=True, gc=False):
@@ -73,9 +79,13 @@ def _row_type(kind: type[Event]) -> type[Row]:
         for field in msgspec.structs.fields(kind)
     ]
     namespace: dict[str, Any] = {"kind": kind}
-    wide = {field.name: _CEILINGS[field.type] for field in schema if field.type in _CEILINGS}
-    if wide:
-        namespace["__post_init__"] = lambda row: _check_wide(row, wide)
+    spans = {
+        field.name: span
+        for field in msgspec.structs.fields(kind)
+        if (span := _unchecked_span(field.type, schema.field(field.name).type))
+    }
+    if spans:
+        namespace["__post_init__"] = lambda row: _check_spans(row, spans)
     columns: list[Any] = [*fields, ("time_ns", int), ("seq", int, 0)]
     return msgspec.defstruct(kind.__name__, columns, bases=(Row,), namespace=namespace)  # type: ignore[return-value]
 
@@ -93,9 +103,16 @@ def _bounded(annotation: Any, column_type: pa.DataType) -> Any:
     return bounded | None if optional else bounded
 
 
-def _check_wide(row: Row, ceilings: dict[str, int]) -> None:
-    """msgspec's own bounds stop at 64 signed bits."""
-    for name, ceiling in ceilings.items():
+def _unchecked_span(annotation: Any, column_type: pa.DataType) -> range | None:
+    """The integers that a column holds, where msgspec cannot see to it: its bounds stop at 64 signed bits."""
+    if pa.types.is_list(column_type):
+        return None if column_type.value_type == pa.int64() else _SPANS.get(column_type.value_type)
+    return None if annotation in _WITHIN_INT64 else _SPANS.get(column_type)
+
+
+def _check_spans(row: Row, spans: dict[str, range]) -> None:
+    for name, span in spans.items():
         value = getattr(row, name)
-        if value is not None and value >= ceiling:
-            raise ValueError(f"Expected `{name}` < {ceiling}, got {value}")
+        for number in value if type(value) is tuple else (value,):
+            if number is not None and not span.start <= number < span.stop:
+                raise ValueError(f"Expected `{name}` from {span.start} to {span.stop - 1}, got {number}")

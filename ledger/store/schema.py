@@ -24,6 +24,7 @@ _PLAIN = {
 _SCALARS = [*_PLAIN.values(), *WIDTHS.values()]
 COLUMN_TYPES = [*_SCALARS, *map(pa.list_, _SCALARS)]
 
+MAX_COLUMNS = 1024
 NAME = r"[a-z][a-z0-9_]{0,62}"
 _RESERVED = {*HEADER.names, "stream", "kind"}
 
@@ -37,6 +38,8 @@ def schema_of(kind: type[Event]) -> pa.Schema:
         )
     described = inspect.type_info(kind)
     fields = described.fields if isinstance(described, inspect.StructType) else ()
+    if len(fields) > (most := MAX_COLUMNS - len(HEADER)):
+        raise BadInput(f"{kind.__name__}: expected at most {most} fields, found {len(fields)}")
     columns = []
     for field in fields:
         if field.name in _RESERVED or not re.fullmatch(NAME, field.name):

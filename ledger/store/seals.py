@@ -8,8 +8,8 @@ import msgspec
 
 from ledger.errors import BadInput, CorruptLedger, WriteFailed
 from ledger.store import disk
-from ledger.store.commits import FORMAT, STREAM_NAME, Digest, check_format, sha256
-from ledger.store.folder import SEALS, entries, open_inside
+from ledger.store.commits import FORMAT, LOG, STREAM_NAME, Digest, check_format, sha256
+from ledger.store.folder import SEALS, entries, make_inside, open_inside
 from ledger.store.reader import Ledger
 
 MAX_SEAL_BYTES = 1 << 26
@@ -40,7 +40,10 @@ def write_seal(ledger: Ledger) -> str:
     path = seal_path(ledger.folder, digest)
     try:
         if not path.exists():
-            disk.make_folder(path.parent)
+            make_inside(path.parent)
+            for stream in ledger.streams:
+                if stream.folder.parent.parent == ledger.folder:
+                    disk.sync(stream.folder / LOG)  # A commit can be read before its writer has synced it.
             disk.publish(path, content)
     except OSError as error:
         raise WriteFailed(f"{path.parent}: cannot write a seal: {error}") from error
@@ -65,9 +68,13 @@ def _read_seal(path: Path) -> Seal:
         raise CorruptLedger(f"{path}: hashes to {found}, which is not its name")
     try:
         check_format(content, str(path))
-        return msgspec.json.decode(content, type=Seal)
+        seal = msgspec.json.decode(content, type=Seal)
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
         raise CorruptLedger(f"{path}: is not a seal: {error}") from None
+    # A stream counted twice would hide commits made after the seal.
+    if len({head.stream for head in seal.heads}) != len(seal.heads):
+        raise CorruptLedger(f"{path}: lists a stream twice")
+    return seal
 
 
 def check_seal(ledger: Ledger, digest: str, seal: Seal) -> None:

@@ -65,13 +65,17 @@ class Stream:
                     f"{place} adds to {added.file} at byte {added.offset}, "
                     f"but that file ended at {self.sizes[added.file]}"
                 )
+            if added.rows and (added.file == PACK or not added.offset):
+                raise CorruptLedger(
+                    f"{place} counts {added.rows} rows in a part of {added.file} that has none"
+                )
             self.ranges[added.file].append(added)
             self.sizes[added.file] += added.length
         self.last_commit_ns = commit.time_ns
 
     def schema(self, tag: str) -> pa.Schema:
         if tag not in self._schemas:
-            first = self.ranges[f"{tag}.arrows"][0]
+            first = self.ranges.get(f"{tag}.arrows", [])[0]
             self._schemas[tag] = ipc.decode_schema(
                 read_range(self.folder, first), place_of(self.folder, first)
             )

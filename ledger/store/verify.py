@@ -5,7 +5,7 @@ import msgspec
 from ledger.errors import CorruptLedger
 from ledger.store.commits import sha256
 from ledger.store.reader import Folder, Ledger
-from ledger.store.seals import check_seal, seal_bytes, seal_path, stored_seals, write_seal
+from ledger.store.seals import Seal, check_seal, seal_bytes, seal_path, stored_seals, write_seal
 from ledger.store.stream import read_range
 
 
@@ -27,10 +27,7 @@ def verify(folder: Folder, *, seal: str | None = None) -> Verification:
     Whoever can rewrite a ledger can recompute its hashes. Only a `seal` digest that reached you by
     another route shows that nothing sealed was changed or removed.
     """
-    ledger = Ledger(folder)
-    seals = stored_seals(ledger)
-    ledger.refresh()  # After listing the seals, or one made meanwhile would cover commits not yet seen.
-    _check_ranges(ledger)
+    ledger, seals = _checked(folder)
     commits = sum(len(stream.hashes) for stream in ledger.streams)
     commits_after_seal = None
     if seal is not None:
@@ -41,8 +38,6 @@ def verify(folder: Folder, *, seal: str | None = None) -> Verification:
             commits_after_seal = 0
         else:
             raise CorruptLedger(f"{folder}: has no seal {seal}; it was rewritten, or is another ledger")
-    for digest, stored in seals.items():
-        check_seal(ledger, digest, stored)
     ranges = [stored for stream in ledger.streams for same in stream.ranges.values() for stored in same]
     tails = {stream.name: stream.uncommitted_bytes() for stream in ledger.streams}
     return Verification(
@@ -58,9 +53,18 @@ def verify(folder: Folder, *, seal: str | None = None) -> Verification:
 
 def seal(folder: Folder) -> str:
     """Check the ledger's hashes, seal all that is committed, and return the digest to publish."""
-    ledger = Ledger(folder)
-    _check_ranges(ledger)
+    ledger, _ = _checked(folder)
     return write_seal(ledger)
+
+
+def _checked(folder: Folder) -> tuple[Ledger, dict[str, Seal]]:
+    ledger = Ledger(folder)
+    seals = stored_seals(ledger)
+    ledger.refresh()  # After listing the seals, or one made meanwhile would cover commits not yet seen.
+    _check_ranges(ledger)
+    for digest, stored in seals.items():
+        check_seal(ledger, digest, stored)
+    return ledger, seals
 
 
 def _check_ranges(ledger: Ledger) -> None:

@@ -1,5 +1,7 @@
 """Appending to a stream."""
 
+import os
+import re
 import secrets
 import threading
 import time
@@ -15,7 +17,17 @@ from ledger.errors import BadInput, WriteFailed
 from ledger.events.event import Event, tag_of
 from ledger.events.state import Blob
 from ledger.store import disk, ipc
-from ledger.store.commits import FORMAT, LOG, PACK, Commit, Range, encode_commit, sha256
+from ledger.store.commits import (
+    FORMAT,
+    LOG,
+    MAX_COMMIT_RANGES,
+    PACK,
+    TAG,
+    Commit,
+    Range,
+    encode_commit,
+    sha256,
+)
 from ledger.store.folder import STREAMS, create_ledger
 from ledger.store.liveness import HEARTBEAT_INTERVAL_S, this_process
 from ledger.store.rows import to_batch, to_row
@@ -53,6 +65,7 @@ class StreamWriter:
         self.name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(6)}"
         self.folder = ledger / STREAMS / self.name
         self.failure: WriteFailed | None = None
+        self._pid = os.getpid()
         self._lock = threading.RLock()
         self._head: str | None = None
         self._sizes: dict[str, int] = {}
@@ -62,6 +75,10 @@ class StreamWriter:
 
     def commit(self, batches: Batches = (), blobs: Mapping[str, bytes] | None = None) -> None:
         """Append batches by tag and blobs by digest, all or nothing. On return they survive a power cut."""
+        if os.getpid() != self._pid:
+            raise WriteFailed(
+                f"{self.folder}: belongs to process {self._pid}; a forked child needs its own stream"
+            )
         with self._lock:
             if self.failure:
                 raise self.failure
@@ -71,11 +88,15 @@ class StreamWriter:
             if pack:
                 starts = range(0, len(pack), _PACK_RANGE_BYTES)
                 chunks[PACK] = [(pack[start : start + _PACK_RANGE_BYTES], 0) for start in starts]
+            if (count := sum(map(len, chunks.values()))) > MAX_COMMIT_RANGES:
+                raise BadInput(f"a commit holds at most {MAX_COMMIT_RANGES:,} batches, found {count:,}")
             try:
                 self._store(chunks)
             except BaseException as error:
                 # Nobody knows how much reached the disk, and a failed sync cannot be retried.
-                self.failure = WriteFailed(f"{self.folder}: cannot commit: {error or type(error).__name__}")
+                self.failure = WriteFailed(
+                    f"{self.folder}: cannot commit: {str(error) or type(error).__name__}"
+                )
                 if isinstance(error, OSError):
                     raise self.failure from error
                 raise
@@ -88,6 +109,10 @@ class StreamWriter:
 
     def declare(self, tag: str, schema: pa.Schema) -> None:
         """Refuse a second shape for a kind, since a file has one schema."""
+        if tag not in self._schemas and not (re.fullmatch(TAG, tag) and ipc.is_event_schema(schema)):
+            raise BadInput(
+                f"{tag!r} with the columns {schema.names} is not an event kind that a reader accepts"
+            )
         known = self._schemas.setdefault(tag, schema)
         if known != schema:
             raise BadInput(f"the kind {tag!r} already has the columns {known.names} in this process")
@@ -119,7 +144,8 @@ class StreamWriter:
             self.folder.mkdir()  # Exclusive: were two names ever to collide, the second writer would fail.
             disk.sync_folder(self.folder.parent)
             disk.append(self.folder / LOG, [])
-        new_names = first or any(file not in self._sizes for file in chunks)
+            disk.sync_folder(self.folder)  # Data without a log would look like a log that was deleted.
+        new_names = any(file not in self._sizes for file in chunks)
         ranges = []
         for file, pieces in chunks.items():
             disk.append(self.folder / file, (data for data, _ in pieces))
