@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+CODE := ledger learners replay queries tools tests
+
+.PHONY: install test demo
+
+install: .venv/installed
+
+# Each stamp is removed first and written last, so an install that fails or is interrupted is tried again.
+.venv/installed: pyproject.toml constraints.txt
+	@rm -f $@ .venv/installed-dev
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("trainledger needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'
+	@$(BIN)/python -m pip --version >/dev/null 2>&1 || $(PYTHON) -m venv --clear .venv
+	$(BIN)/python -m pip install -c constraints.txt -e .
+	@touch $@
+
+.venv/installed-dev: .venv/installed
+	@rm -f $@
+	$(BIN)/python -m pip install -c constraints.txt -e '.[dev]'
+	@touch $@
+
+test: .venv/installed-dev
+	$(BIN)/ruff check $(CODE)
+	$(BIN)/ruff format --check $(CODE)
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -n 2
+
+demo: .venv/installed
+	$(BIN)/trainledger run quickstart demo
+	$(BIN)/trainledger audit demo --sample 12 --seed 0
+	@printf '%s\n' '' 'Try next:' \
+	  "  $(BIN)/trainledger sql demo \"select method, order_a, order_b, tau, se from order_effects where endpoint = 'mean_final' order by abs(tau) desc limit 10\"" \
+	  '  $(BIN)/trainledger views demo                    # every view, with its columns' \
+	  '  $(BIN)/trainledger init quickstart > mine.toml   # a study to edit' \
+	  '  $(BIN)/trainledger verify demo                   # check every hash'
