@@ -1,0 +1,101 @@
+"""DuckDB connections that hold a ledger's views."""
+
+import re
+import secrets
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from ledger.errors import BadInput, LedgerError
+from ledger.events import VIEWS
+from ledger.events.event import tag_of
+from ledger.store.reader import Folder, Ledger
+from queries.definitions import creation_order, definitions
+from queries.sources import EventSource, streams_table
+
+_BUILT_IN_TAGS = {view: tag_of(kind) for kind, view in VIEWS.items()}
+_DUCKDB_NAMESPACES = {"main", "temp", "memory", "system", "information_schema", "pg_catalog"}
+_LISTS_THE_CATALOG = re.compile(r"\b(show|information_schema|(duckdb|sqlite|pg)_\w+)\b")
+
+
+def connect(folder: Folder, *others: Folder) -> duckdb.DuckDBPyConnection:
+    """A DuckDB connection with every view, over what was committed to these ledgers before the call."""
+    ledger = Ledger(folder, *others)
+    return _open(ledger, _every_name(ledger), [])
+
+
+def query(folder: Folder, sql: str, *others: Folder) -> pa.Table:
+    """The result of the last statement in `sql`. Only the views that it names are created."""
+    ledger = Ledger(folder, *others)
+    failures: list[LedgerError] = []
+    words = set(re.findall(r"\w+", sql.lower()))
+    named = [name for name in _every_name(ledger) if words.issuperset(name.split("."))]
+    try:
+        if not _LISTS_THE_CATALOG.search(sql.lower()):
+            try:
+                return _result(_open(ledger, named, failures), sql)
+            except duckdb.CatalogException:
+                pass  # With every view present, DuckDB can suggest the name that was meant.
+        return _result(_open(ledger, _every_name(ledger), failures), sql)
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
+        raise (failures[0] if failures else BadInput(str(error))) from None
+
+
+def _result(connection: duckdb.DuckDBPyConnection, sql: str) -> pa.Table:
+    with connection:
+        relation = connection.sql(sql)
+        return pa.table({}) if relation is None else relation.to_arrow_table()
+
+
+def _every_name(ledger: Ledger) -> list[str]:
+    return ["streams", *_BUILT_IN_TAGS, *definitions(), *(tag for tag in ledger.tags if "." in tag)]
+
+
+def _open(ledger: Ledger, names: Iterable[str], failures: list[LedgerError]) -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "temp_directory": str(Path(tempfile.gettempdir(), f"trainledger-{secrets.token_hex(8)}")),
+            # DuckDB cannot see how large a source is, so a join must keep its right side in memory, as
+            # written. The filters that it derives from joins cost more in pyarrow than they save.
+            "disabled_optimizers": "build_side_probe_side,join_filter_pushdown",
+        }
+    )
+    for name in creation_order(names):
+        if name in definitions():
+            connection.execute(definitions()[name].sql)
+        elif name == "streams":
+            connection.from_arrow(streams_table(ledger)).create(name)
+        elif name in _BUILT_IN_TAGS:
+            _events(connection, EventSource(ledger, _BUILT_IN_TAGS[name], failures)).create_view(name)
+        elif "." in name:
+            _create_own_view(connection, name, EventSource(ledger, name, failures))
+    return connection
+
+
+def _events(connection: duckdb.DuckDBPyConnection, source: EventSource) -> duckdb.DuckDBPyRelation:
+    """Multiplying by one keeps conditions on floats in DuckDB, since pyarrow compares NaN differently."""
+    columns = []
+    for field in source.schema:
+        column = duckdb.SQLExpression(_quoted(field.name))
+        columns.append((column * 1.0 if pa.types.is_floating(field.type) else column).alias(field.name))
+    return connection.from_arrow(source).project(*columns)
+
+
+def _create_own_view(connection: duckdb.DuckDBPyConnection, tag: str, source: EventSource) -> None:
+    """`team.upload` goes in the schema `team`. Where DuckDB owns the namespace, the whole tag is its name."""
+    namespace, name = tag.split(".")
+    if namespace in _DUCKDB_NAMESPACES:
+        _events(connection, source).create_view(tag)
+        return
+    connection.execute(f"create schema if not exists {_quoted(namespace)}; use {_quoted(namespace)}")
+    _events(connection, source).create_view(name)
+    connection.execute("use main")
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

@@ -1,0 +1,92 @@
+"""Stored events as tables that DuckDB can scan any number of times."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyarrow.dataset import Dataset, Expression
+
+from ledger.errors import CorruptLedger, LedgerError
+from ledger.store.reader import Ledger
+from ledger.store.schema import HEADER
+from ledger.store.stream import read_range
+
+# These grow with the number of runs alone, and one query may scan them a dozen times.
+_DECODED_ONCE = {"plan", "planned_run", "run_start", "run_end"}
+
+
+@dataclass(frozen=True)
+class Scan:
+    reader: pa.RecordBatchReader
+
+    def to_reader(self) -> pa.RecordBatchReader:
+        return self.reader
+
+
+class EventSource(Dataset):  # type: ignore[misc]
+    """One kind's events. DuckDB asks a Dataset afresh for each scan, and says which columns it needs.
+
+    A real pyarrow Scanner would read ahead on threads of its own, without bound and past a LIMIT.
+    DuckDB keeps only the text of an error, so the errors themselves are added to `failures`.
+    """
+
+    def __init__(self, ledger: Ledger, tag: str, failures: list[LedgerError]) -> None:
+        self._ledger, self._tag, self._failures = ledger, tag, failures
+        self._decoded: pa.Table | None = None
+        self._schema = HEADER
+        with suppress(CorruptLedger):  # A scan raises it again, and the other kinds stay readable.
+            self._schema = ledger.schema(tag)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._schema
+
+    def scanner(self, columns: list[str] | None = None, filter: Expression | None = None) -> Scan:
+        names = columns or self._schema.names
+        schema = pa.schema([self._schema.field(name) for name in names])
+        return Scan(pa.RecordBatchReader.from_batches(schema, self._matching(names, filter)))
+
+    def _matching(self, columns: list[str], condition: Expression | None) -> Iterator[pa.RecordBatch]:
+        try:
+            for batch in self._batches(columns):
+                if condition is None:
+                    yield batch
+                else:  # DuckDB does not apply a condition again once it has handed it over.
+                    yield from pa.Table.from_batches([batch]).filter(condition).to_batches()
+        except LedgerError as error:
+            self._failures.append(error)
+            raise
+
+    def _batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        if self._tag not in _DECODED_ONCE:
+            return self._ledger.batches(self._tag, columns)
+        if self._decoded is None:
+            self._decoded = self._ledger.table(self._tag).combine_chunks()
+        else:
+            for stream in self._ledger.streams:
+                for stored in stream.batch_ranges(self._tag):
+                    read_range(stream.folder, stored)
+        return iter(self._decoded.select(columns).to_batches())
+
+
+_STREAMS = pa.schema(
+    [
+        ("stream", pa.string()),
+        ("host", pa.string()),
+        ("pid", pa.int64()),
+        ("commits", pa.int64()),
+        ("head", pa.string()),
+        ("last_commit_ns", pa.int64()),
+        ("alive", pa.bool_()),
+    ]
+)
+
+
+def streams_table(ledger: Ledger) -> pa.Table:
+    rows = [
+        (each.name, origin.host, origin.pid, len(each.hashes), each.head, each.last_commit_ns, each.alive)
+        for each in ledger.streams
+        if (origin := each.origin)
+    ]
+    return pa.Table.from_pylist([dict(zip(_STREAMS.names, row, strict=True)) for row in rows], _STREAMS)

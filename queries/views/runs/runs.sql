@@ -1,0 +1,56 @@
+-- One row per run, also for a planned run that has not started.
+-- A run with several ranks has the worst status among them; `missing_ranks` counts those never heard from.
+create view runs as
+with tried as (
+    select
+        run_id, rank, number, world_size, status, reason, start_ns, end_ns, in_lineage, role,
+        study, plan, family, stage, method, cuts, "order", seed, name, config, parent_id, search_id,
+        if(in_lineage, (-rank, number), null) as precedence,
+        arg_max(world_size, (start_ns, attempt)) over (partition by run_id) as last_world_size,
+        number = max(if(in_lineage, number, null)) over (partition by run_id, rank)
+            and (rank < last_world_size or world_size = last_world_size) as decides,
+        list_position(['completed', 'interrupted', 'terminated', 'failed', 'running'], status) as severity
+    from attempts
+),
+started as (
+    select
+        run_id,
+        arg_max(role, precedence) as role,
+        arg_max(study, precedence) as study,
+        arg_max(plan, precedence) as plan,
+        arg_max(family, precedence) as family,
+        arg_max(stage, precedence) as stage,
+        arg_max(method, precedence) as method,
+        arg_max(cuts, precedence) as cuts,
+        arg_max("order", precedence) filter (len("order") > 0) as "order",
+        arg_max(seed, precedence) as seed,
+        arg_max(status, (severity, -rank)) filter (decides) as status,
+        arg_max_null(reason, (severity, -rank)) filter (decides) as reason,
+        arg_max(name, precedence) as name,
+        arg_max(config, precedence) as config,
+        arg_max(parent_id, precedence) as parent_id,
+        arg_max(search_id, precedence) as search_id,
+        max(number) as n_attempts,
+        max(last_world_size) as world_size,
+        max(last_world_size) - count(*) filter (decides and rank < last_world_size) as missing_ranks,
+        min(start_ns) as start_ns,
+        max(end_ns) as end_ns
+    from tried
+    group by run_id
+),
+known as (
+    from started
+    union all by name
+    select run_id, role, plan, family, stage, method, cuts, "order", seed, 'planned' as status, 0 as n_attempts
+    from planned_runs
+)
+select
+    run_id, coalesce(studies.study, known.study) as study, family, stage, method, cuts,
+    nullif(array_to_string(
+        list_transform("order", lambda task: replace(replace(task, '\', '\\'), '>', '\>')), '>'
+    ), '') as task_order,
+    seed, status, reason, role, name, coalesce("order", []) as "order", plan, parent_id, search_id,
+    n_attempts, world_size, missing_ranks, start_ns, if(status = 'running', null, end_ns) as end_ns, config
+from known
+left join studies using (plan)
+qualify row_number() over (partition by run_id order by n_attempts desc) = 1;
