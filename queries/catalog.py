@@ -16,7 +16,9 @@ _UNIT_BY_SUFFIX = {
     **{word: word for word in ("seconds", "joules", "bytes", "examples", "parameters", "flops", "ticks")},
 }
 _COLUMNS = """
-    select if(schema_name = 'main', table_name, schema_name || '.' || table_name) as view, column_name, data_type
+    select
+        if(schema_name = 'main', table_name, schema_name || '.' || table_name) as view,
+        column_name, data_type
     from duckdb_columns() where not internal order by view, column_index
 """
 

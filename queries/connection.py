@@ -1,10 +1,12 @@
 """DuckDB connections that hold a ledger's views."""
 
+import atexit
 import re
 import secrets
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+from weakref import WeakSet
 
 import duckdb
 import pyarrow as pa
@@ -19,6 +21,15 @@ from queries.sources import EventSource, streams_table
 _BUILT_IN_TAGS = {view: tag_of(kind) for kind, view in VIEWS.items()}
 _DUCKDB_NAMESPACES = {"main", "temp", "memory", "system", "information_schema", "pg_catalog"}
 _LISTS_THE_CATALOG = re.compile(r"\b(show|information_schema|(duckdb|sqlite|pg)_\w+)\b")
+
+_connections: WeakSet[duckdb.DuckDBPyConnection] = WeakSet()
+
+
+@atexit.register
+def _close_connections() -> None:
+    """A result left half read keeps DuckDB's threads calling Python, which aborts a closing interpreter."""
+    for connection in list(_connections):
+        connection.close()
 
 
 def connect(folder: Folder, *others: Folder) -> duckdb.DuckDBPyConnection:
@@ -65,6 +76,7 @@ def _open(ledger: Ledger, names: Iterable[str], failures: list[LedgerError]) -> 
             "disabled_optimizers": "build_side_probe_side,join_filter_pushdown",
         }
     )
+    _connections.add(connection)
     for name in creation_order(names):
         if name in definitions():
             connection.execute(definitions()[name].sql)

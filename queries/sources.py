@@ -9,7 +9,7 @@ from pyarrow.dataset import Dataset, Expression
 
 from ledger.errors import CorruptLedger, LedgerError
 from ledger.store.reader import Ledger
-from ledger.store.schema import HEADER
+from ledger.store.schema import HEADER, TEXT
 from ledger.store.stream import read_range
 
 # These grow with the number of runs alone, and one query may scan them a dozen times.
@@ -36,7 +36,7 @@ class EventSource(Dataset):  # type: ignore[misc]
         self._decoded: pa.Table | None = None
         self._schema = HEADER
         with suppress(CorruptLedger):  # A scan raises it again, and the other kinds stay readable.
-            self._schema = ledger.schema(tag)
+            self._schema = pa.schema(map(_as_scanned, ledger.schema(tag)))
 
     @property
     def schema(self) -> pa.Schema:
@@ -45,11 +45,12 @@ class EventSource(Dataset):  # type: ignore[misc]
     def scanner(self, columns: list[str] | None = None, filter: Expression | None = None) -> Scan:
         names = columns or self._schema.names
         schema = pa.schema([self._schema.field(name) for name in names])
-        return Scan(pa.RecordBatchReader.from_batches(schema, self._matching(names, filter)))
+        return Scan(pa.RecordBatchReader.from_batches(schema, self._matching(schema, filter)))
 
-    def _matching(self, columns: list[str], condition: Expression | None) -> Iterator[pa.RecordBatch]:
+    def _matching(self, schema: pa.Schema, condition: Expression | None) -> Iterator[pa.RecordBatch]:
         try:
-            for batch in self._batches(columns):
+            for stored in self._batches(schema.names):
+                batch = stored if stored.schema == schema else stored.cast(schema)
                 if condition is None:
                     yield batch
                 else:  # DuckDB does not apply a condition again once it has handed it over.
@@ -68,6 +69,11 @@ class EventSource(Dataset):  # type: ignore[misc]
                 for stored in stream.batch_ranges(self._tag):
                     read_range(stream.folder, stored)
         return iter(self._decoded.select(columns).to_batches())
+
+
+def _as_scanned(field: pa.Field) -> pa.Field:
+    """DuckDB 1.5 fails on a batch that begins with only empty lists of dictionary values."""
+    return field.with_type(pa.list_(pa.string())) if field.type == pa.list_(TEXT) else field
 
 
 _STREAMS = pa.schema(

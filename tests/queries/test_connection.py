@@ -1,0 +1,146 @@
+import math
+import subprocess
+import sys
+
+import duckdb
+import pytest
+
+from ledger.errors import BadInput, CorruptLedger
+from ledger.events import VIEWS
+from ledger.events.event import Event
+from ledger.events.work import Exposure, Forward, Scalars, Update
+from queries.catalog import describe_views
+from queries.connection import connect, query
+from queries.definitions import creation_order, definitions
+from tests.building import Builder
+
+
+class Upload(Event, frozen=True, tag="team.upload"):
+    size_bytes: int
+
+
+class Impostor(Event, frozen=True, tag="main.runs"):
+    note: str
+
+
+class Temporary(Event, frozen=True, tag="temp.runs"):
+    note: str
+
+
+@pytest.fixture
+def folder(tmp_path):
+    with Builder(tmp_path / "runs") as ledger:
+        ledger.run("r", [Exposure(examples=3), Upload(7), Impostor("x"), Temporary("y")], seed=2**64 - 1)
+    return tmp_path / "runs"
+
+
+def flip_last_byte(folder, file):
+    (path,) = folder.glob(f"streams/*/{file}")
+    data = path.read_bytes()
+    path.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
+
+
+def test_every_view_of_an_empty_ledger_is_empty(tmp_path):
+    Builder(tmp_path / "runs")
+    connection = connect(tmp_path / "runs")
+    views = {view for (view,) in connection.sql("show tables").fetchall()}
+    assert views >= {*VIEWS.values(), "runs", "budget", "order_sensitivity"}
+    assert {view for view in views if connection.table(view).fetchall()} == set()
+
+
+def test_dependencies_agree_with_duckdbs_parser():
+    known = {*definitions(), *VIEWS.values(), "streams"}
+    for name, definition in definitions().items():
+        if f"create view {name} as" in definition.sql:
+            body = definition.sql.partition(f"create view {name} as")[2]
+            tree = duckdb.execute("select json_serialize_sql(?)", [body]).fetchone()[0]
+            used = {each for each in known if f'"table_name":"{each}"' in tree}
+            assert '"error":false' in tree
+            assert used <= set(creation_order([name])), name
+
+
+def test_own_kinds_are_views_that_shadow_nothing(folder):
+    sql = """select runs.run_id, size_bytes, m.note, t.note from runs, team.upload, "main.runs" m, "temp.runs" t"""
+    assert connect(folder).sql(sql).fetchall() == [("r", 7, "x", "y")]
+    assert query(folder, "from team.upload")["size_bytes"].to_pylist() == [7]
+
+
+def test_a_connection_is_a_snapshot_of_all_its_folders(folder, tmp_path):
+    with Builder(tmp_path / "other") as ledger:
+        ledger.run("other")
+    connection = connect(folder, tmp_path / "other")
+    with Builder(folder) as ledger:
+        ledger.run("later")
+    assert connection.cursor().sql("select run_id from runs order by 1").fetchall() == [("other",), ("r",)]
+
+
+def test_corruption_is_met_only_by_queries_that_read_it(folder):
+    flip_last_byte(folder, "exposure.arrows")
+    assert query(folder, "select run_id from runs").to_pylist() == [{"run_id": "r"}]
+    with pytest.raises(CorruptLedger, match=r"exposure\.arrows, bytes \d+ to"):
+        query(folder, "from budget")
+
+
+@pytest.mark.parametrize("file", ["exposure.arrows", "run_start.arrows"])
+def test_hashes_are_checked_again_on_each_query(folder, file):
+    connection = connect(folder)
+    assert connection.sql("select n_data from attempt_work").fetchall() == [(3,)]
+    flip_last_byte(folder, file)
+    with pytest.raises(duckdb.Error, match=file):
+        connection.sql("select n_data from attempt_work").fetchall()
+
+
+@pytest.mark.parametrize(
+    ("sql", "message"),
+    [("selec 1", "syntax error"), ("from metric", "metrics"), ("select error('no') from runs", "no")],
+)
+def test_bad_sql_is_bad_input(folder, sql, message):
+    with pytest.raises(BadInput, match=message):
+        query(folder, sql)
+
+
+def test_a_statement_without_a_result_gives_an_empty_table(folder):
+    assert query(folder, "create table t as from RUNS").shape == (0, 0)
+
+
+def test_conditions_follow_duckdb_on_special_values(tmp_path):
+    losses = [math.nan, math.inf, -0.0, None, 1.0]
+    with Builder(tmp_path) as ledger:
+        updates = [Update(step=step, loss=loss, task=f"t{step}") for step, loss in enumerate(losses)]
+        ledger.run("r", [*updates, Forward(examples=1, flops=10**24)], seed=2**64 - 1)
+    connection = connect(tmp_path)
+    assert repr(connection.sql("select loss from updates").fetchall()) == repr([(loss,) for loss in losses])
+    for sql, expected in {
+        "select step from updates where loss > 0": [0, 1, 4],
+        "select step from updates where loss = 'nan'": [0],
+        "select step from updates where task in ('t1', 't3') and module is null": [1, 3],
+        "select step from updates where task like 't%' and (step = 0 or step > 3) and not skipped": [0, 4],
+        "select step from updates order by task desc, step limit 2": [4, 3],
+        f"select flops from forwards where flops > {10**23}": [10**24],
+        f"select seed from run_starts where seed = {2**64 - 1}": [2**64 - 1],
+    }.items():
+        assert [value for (value,) in connection.sql(sql).fetchall()] == expected, sql
+
+
+def test_each_batch_keeps_its_own_names_and_a_limit_lets_the_process_end(tmp_path):
+    logged = {(f"r{n}", f"name{n}-{k}", float(k)) for n in range(40) for k in range(3)}
+    with Builder(tmp_path) as ledger:
+        for n in range(40):
+            ledger.run(f"r{n}", [Scalars(k, (f"name{n}-{k}",), (k,)) for k in range(3)])
+    assert set(connect(tmp_path).sql("select run_id, name, value from metrics").fetchall()) == logged
+    script = (
+        "import sys; from queries.connection import connect; c = connect(sys.argv[1]);"
+        "c.sql('from scalars limit 1').fetchall(); c.execute('from scalars where step > 0').fetchone();"
+        "assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True, timeout=60)
+
+
+def test_views_are_described_with_units(folder):
+    rows = {(row["view"], row["column"]): row for row in describe_views(folder).to_pylist()}
+    assert rows["budget", "n_data"]["type"] == "BIGINT"
+    assert rows["budget", "n_data"]["unit"] == "examples"
+    assert rows["budget", "wall_s"]["unit"] == "seconds"
+    assert rows["team.upload", "size_bytes"]["unit"] == "bytes"
+    assert rows["exposures", "task"]["description"] == "A batch of examples was presented to the learner."
+    assert not [key for key, row in rows.items() if row["type"] == "HUGEINT" or not row["description"]]
