@@ -77,16 +77,30 @@ def _open(ledger: Ledger, names: Iterable[str], failures: list[LedgerError]) -> 
         }
     )
     _connections.add(connection)
-    for name in creation_order(names):
-        if name in definitions():
-            connection.execute(definitions()[name].sql)
-        elif name == "streams":
+    order = creation_order(names)
+    for name in order:
+        if name == "streams":
             connection.from_arrow(streams_table(ledger)).create(name)
         elif name in _BUILT_IN_TAGS:
             _events(connection, EventSource(ledger, _BUILT_IN_TAGS[name], failures)).create_view(name)
         elif "." in name:
             _create_own_view(connection, name, EventSource(ledger, name, failures))
+    _create_defined(connection, [name for name in order if name in definitions()])
     return connection
+
+
+def _create_defined(connection: duckdb.DuckDBPyConnection, order: list[str]) -> None:
+    """DuckDB expands every view beneath a new one, so empty tables stand in for those until the end."""
+    built_upon = {other for name in order for other in definitions()[name].references - {name}}
+    set_aside = []
+    for name in order:
+        connection.execute(definitions()[name].sql)
+        if name in built_upon and definitions()[name].is_view:
+            connection.execute(f"alter view {name} rename to _{name}")
+            connection.table(f"_{name}").limit(0).create(name)
+            set_aside.append(name)
+    for name in set_aside:
+        connection.execute(f"drop table {name}; alter view _{name} rename to {name}")
 
 
 def _events(connection: duckdb.DuckDBPyConnection, source: EventSource) -> duckdb.DuckDBPyRelation:

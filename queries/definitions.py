@@ -20,6 +20,10 @@ class Definition:
     sql: str
 
     @property
+    def is_view(self) -> bool:
+        return "\ncreate view " in self.sql
+
+    @property
     def description(self) -> str:
         return self.sql.partition("\n")[0].removeprefix("-- ")
 

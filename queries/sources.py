@@ -61,14 +61,15 @@ class EventSource(Dataset):  # type: ignore[misc]
 
     def _batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
         if self._tag not in _DECODED_ONCE:
-            return self._ledger.batches(self._tag, columns)
+            yield from self._ledger.batches(self._tag, columns)
+            return
         if self._decoded is None:
             self._decoded = self._ledger.table(self._tag).combine_chunks()
         else:
             for stream in self._ledger.streams:
                 for stored in stream.batch_ranges(self._tag):
                     read_range(stream.folder, stored)
-        return iter(self._decoded.select(columns).to_batches())
+        yield from self._decoded.select(columns).to_batches()
 
 
 def _as_scanned(field: pa.Field) -> pa.Field:

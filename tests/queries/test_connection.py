@@ -60,7 +60,7 @@ def test_dependencies_agree_with_duckdbs_parser():
 
 
 def test_own_kinds_are_views_that_shadow_nothing(folder):
-    sql = """select runs.run_id, size_bytes, m.note, t.note from runs, team.upload, "main.runs" m, "temp.runs" t"""
+    sql = 'select r.run_id, size_bytes, m.note, t.note from runs r, team.upload, "main.runs" m, "temp.runs" t'
     assert connect(folder).sql(sql).fetchall() == [("r", 7, "x", "y")]
     assert query(folder, "from team.upload")["size_bytes"].to_pylist() == [7]
 

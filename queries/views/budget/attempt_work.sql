@@ -7,10 +7,14 @@ select
     n_data, n_accepted, n_updates, n_forward, n_backward, n_eval, bytes_read, bytes_written, bytes_peak
 from attempts
 left join (select attempt, sum(examples)::bigint as n_data from exposures group by attempt) using (attempt)
-left join (select attempt, sum(examples)::bigint as n_accepted from acceptances group by attempt) using (attempt)
+left join (
+    select attempt, sum(examples)::bigint as n_accepted from acceptances group by attempt
+) using (attempt)
 left join (select attempt, count(*) as n_updates from updates group by attempt) using (attempt)
 left join (select attempt, sum(examples)::bigint as n_forward from forwards group by attempt) using (attempt)
-left join (select attempt, sum(examples)::bigint as n_backward from backwards group by attempt) using (attempt)
+left join (
+    select attempt, sum(examples)::bigint as n_backward from backwards group by attempt
+) using (attempt)
 left join (select attempt, count(*) as n_eval from evaluations group by attempt) using (attempt)
 left join (
     select

@@ -3,6 +3,7 @@
 -- Units: bytes_read, bytes_written, bytes_peak = bytes
 create view budget_lineage as
 select
-    run_id, n_data, n_accepted, n_updates, n_forward, n_backward, n_eval, bytes_read, bytes_written, bytes_peak,
+    run_id, n_data, n_accepted, n_updates, n_forward, n_backward, n_eval, bytes_read, bytes_written,
+    bytes_peak,
     worker_s, wall_s, energy_j, energy_apportioned_j, seconds_apportioned
 from budget_of(work := 'lineage_work', with_search := true);

@@ -30,7 +30,8 @@ totals as (
         sum(n_data) as n_data, sum(n_accepted) as n_accepted, sum(n_updates) as n_updates,
         sum(n_forward) as n_forward, sum(n_backward) as n_backward, sum(n_eval) as n_eval,
         sum(bytes_read) as bytes_read, sum(bytes_written) as bytes_written, max(bytes_peak) as bytes_peak,
-        bool_and(whole and coalesce(energy_j, energy_apportioned_j) is not null) filter (role != 'member') as metered,
+        bool_and(whole and coalesce(energy_j, energy_apportioned_j) is not null)
+            filter (role != 'member') as metered,
         count(energy_apportioned_j) > 0 as energy_is_shared,
         sum(coalesce(energy_j, energy_apportioned_j) order by charged_id) as joules
     from charged
@@ -42,7 +43,8 @@ spans as (
     select
         charged.run_id, attempt, lanes, start_ns, end_ns,
         max(end_ns) over (
-            partition by charged.run_id order by start_ns, attempt rows between unbounded preceding and 1 preceding
+            partition by charged.run_id order by start_ns,
+            attempt rows between unbounded preceding and 1 preceding
         ) as counted_until_ns
     from charged
     join worked on worked.run_id = charged_id

@@ -14,7 +14,8 @@ work as (
 ),
 flagged as (
     select
-        attempt, presented, accepted, updated, forward, backward, evaluated, read_bytes, written_bytes, peak_bytes,
+        attempt, presented, accepted, updated, forward, backward, evaluated, read_bytes, written_bytes,
+        peak_bytes,
         -- A factor and not a filter, so that work which was all lost is 0, and work never recorded is NULL.
         (not coalesce(step >= lost_from_step, seq >= lost_from_seq, false))::bigint as kept
     from work
@@ -36,7 +37,8 @@ totals as (
     group by attempt
 )
 select
-    run_id, attempt, role, rank, lanes, time_ns as start_ns, kept_until_ns as end_ns, lost_from_step is null as whole,
+    run_id, attempt, role, rank, lanes, time_ns as start_ns, kept_until_ns as end_ns,
+    lost_from_step is null as whole,
     n_data, n_accepted, n_updates, n_forward, n_backward, n_eval, bytes_read, bytes_written, bytes_peak
 from run_starts
 left join cut using (attempt)

@@ -6,7 +6,8 @@ with measured as (
     from (select distinct meter, start_ns, end_ns, energy_uj from energy_readings)
     where energy_uj is not null and end_ns > start_ns
     qualify start_ns >= coalesce(max(end_ns) over (
-        partition by meter order by start_ns, end_ns, energy_uj rows between unbounded preceding and 1 preceding
+        partition by meter order by start_ns, end_ns,
+        energy_uj rows between unbounded preceding and 1 preceding
     ), start_ns)
 )
 select

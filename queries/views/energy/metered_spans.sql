@@ -17,12 +17,15 @@ seen as (
         meter, run_id, attempt, start_ns, end_ns,
         n_attempts = count(*) over (partition by meter, run_id) as sees_whole_run,
         coalesce(start_ns > max(end_ns) over (
-            partition by meter, run_id order by start_ns, attempt rows between unbounded preceding and 1 preceding
+            partition by meter, run_id order by start_ns,
+            attempt rows between unbounded preceding and 1 preceding
         ), true) as begins_span
     from working
     join calibrated on coalesce(calibrated.host = working.host, true)
 )
-select meter, run_id, min(start_ns) as start_ns, max(end_ns) as end_ns, bool_and(sees_whole_run) as sees_whole_run
+select
+    meter, run_id, min(start_ns) as start_ns, max(end_ns) as end_ns,
+    bool_and(sees_whole_run) as sees_whole_run
 from (
     select
         meter, run_id, start_ns, end_ns, sees_whole_run,

@@ -21,7 +21,8 @@ slices as (
     select
         meter, time_ns, measured_ns,
         -- Whole picojoules, so that the running sum is exact.
-        (measured_uj - lag(measured_uj) over timeline) * 1000000 // nullif(lag(n_runs) over timeline, 0) as share_pj,
+        (measured_uj - lag(measured_uj) over timeline) * 1000000
+            // nullif(lag(n_runs) over timeline, 0) as share_pj,
         lag(n_runs) over timeline > 1 as shared
     from dials
     window timeline as (partition by meter order by time_ns)

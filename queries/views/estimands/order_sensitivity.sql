@@ -65,7 +65,8 @@ select
     list_max(means) - list_min(means) as order_range,
     if(signal_squares < 0, 0, signal_squares) / divisor as order_variance_corrected,
     case when not complete and m > 2 then sqrt(greatest(0,
-        (fourth_moment - pow(order_variance, 2) * (m - 3) / (m - 1)) / m * (1 - coalesce(m / possible_orders, 0))
+        (fourth_moment - pow(order_variance, 2) * (m - 3) / (m - 1)) / m
+        * (1 - coalesce(m / possible_orders, 0))
     )) end as order_variance_se,
     n as n_paired_seeds
 from divided;

@@ -35,7 +35,9 @@ rules as materialized (select plan, endpoint, unit, direction from endpoint_rule
 select
     run_id, measured.endpoint, value,
     coalesce(own.unit, grouped.unit, measured.unit) as unit,
-    coalesce(own.direction, grouped.direction, if(measure in ('forgetting', 'n_star'), 'lower', 'higher')) as direction
+    coalesce(
+        own.direction, grouped.direction, if(measure in ('forgetting', 'n_star'), 'lower', 'higher')
+    ) as direction
 from measured
 left join (select run_id, min(plan) as plan from run_starts group by run_id) as cited using (run_id)
 left join rules as own on own.plan = cited.plan and own.endpoint = measured.endpoint

@@ -11,7 +11,9 @@ with rules as (
 probes as (
     select
         run_id, task, step, role, coalesce(streak, 2) as streak,
-        coalesce(arg_max_null(if(isfinite(score), score, null), recency) >= coalesce(threshold, 0.9), false) as passed
+        coalesce(
+            arg_max_null(if(isfinite(score), score, null), recency) >= coalesce(threshold, 0.9), false
+        ) as passed
     from lineage_evaluations
     left join rules using (run_id)
     where purpose = 'probe' and step is not null
@@ -21,7 +23,8 @@ streaks as (
     select
         run_id, task, step, role,
         count(*) filter (passed) over (
-            partition by run_id, task order by step rows between current row and greatest(streak, 1) - 1 following
+            partition by run_id,
+            task order by step rows between current row and greatest(streak, 1) - 1 following
         ) >= streak as begins_streak
     from probes
 ),

@@ -3,7 +3,9 @@
 -- `redone_from_step` is the earliest step from which a later attempt of the job resumed.
 create view attempts as
 with ends as (
-    select attempt, arg_min(status, seq) as status, arg_min_null(reason, seq) as reason, min(time_ns) as end_ns
+    select
+        attempt, arg_min(status, seq) as status, arg_min_null(reason, seq) as reason,
+        min(time_ns) as end_ns
     from run_ends
     group by attempt
 ),

@@ -11,7 +11,9 @@ with last_set as (
     qualify moment = max(moment) over (partition by lineage.run_id)
 ),
 parts as (
-    select run_id, part, arg_max(digest, (-rank, number, seq)) as digest, max(position) as position, max(step) as step
+    select
+        run_id, part, arg_max(digest, (-rank, number, seq)) as digest, max(position) as position,
+        max(step) as step
     from last_set
     where learned
     group by run_id, part

@@ -41,7 +41,9 @@ started as (
 known as (
     from started
     union all by name
-    select run_id, role, plan, family, stage, method, cuts, "order", seed, 'planned' as status, 0 as n_attempts
+    select
+        run_id, role, plan, family, stage, method, cuts, "order", seed, 'planned' as status,
+        0 as n_attempts
     from planned_runs
 )
 select
