@@ -1,0 +1,1 @@
+"""Task families, methods, and the engine that folds events through them."""

@@ -1,0 +1,1 @@
+"""Re-executing what a ledger records: audits, rebuilt states, controls and transplants."""

@@ -1,0 +1,57 @@
+"""A tamper-evident ledger for machine-learning experiments that a stranger can query and replay.
+
+The names in `__all__` are the public interface, and are kept in every later release. Those that need
+torch or DuckDB are imported when first used.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ledger.errors import BadInput, CorruptLedger, LedgerError, WriteFailed
+from ledger.events.event import Event
+from ledger.events.state import Capacity, Checkpoint
+from ledger.events.work import Acceptance, Backward, Evaluation, Exposure, Forward, Traffic, Update
+from ledger.store.verify import seal, verify
+
+if TYPE_CHECKING:
+    from queries.connection import connect
+    from replay.audit import audit
+    from trainledger._studies import run_study
+
+_LAZY = {
+    "audit": "replay.audit",
+    "connect": "queries.connection",
+    "run_study": "trainledger._studies",
+}
+
+__all__ = [
+    "Acceptance",
+    "Backward",
+    "BadInput",
+    "Capacity",
+    "Checkpoint",
+    "CorruptLedger",
+    "Evaluation",
+    "Event",
+    "Exposure",
+    "Forward",
+    "LedgerError",
+    "Traffic",
+    "Update",
+    "WriteFailed",
+    "audit",
+    "connect",
+    "run_study",
+    "seal",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'trainledger' has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_LAZY})

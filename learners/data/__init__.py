@@ -1,0 +1,1 @@
+"""Task families: where examples come from, and how a ledger holds them."""

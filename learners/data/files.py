@@ -1,0 +1,72 @@
+"""A user's own examples."""
+
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from learners.data.examples import Examples, Splits
+from ledger.errors import BadInput
+
+MAX_DATA_BYTES = 1 << 33
+
+_SUFFIXES = {"train": "train", "test": "test", "validation": "val"}
+
+
+def read_examples(path: Path) -> Splits:
+    if not path.is_file():
+        raise BadInput(f"{path}: there is no such data file")
+    arrays = _read_npz(path)
+    splits = {}
+    for split, suffix in _SUFFIXES.items():
+        names = f"x_{suffix}", f"y_{suffix}"
+        missing = [name for name in names if name not in arrays]
+        if split == "validation" and len(missing) == len(names):
+            continue
+        if missing:
+            raise BadInput(f"{path}: has no array {missing[0]}; it has {', '.join(arrays) or 'none'}")
+        splits[split] = _checked(
+            arrays[names[0]], arrays[names[1]], f"{path}: {names[0]}", f"{path}: {names[1]}"
+        )
+    shapes = {split: examples.x.shape[1:] for split, examples in splits.items()}
+    if len(set(shapes.values())) > 1:
+        raise BadInput(f"{path}: expected one shape of example, found {shapes}")
+    return splits
+
+
+def _read_npz(path: Path) -> dict[str, NDArray[Any]]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+        if size > MAX_DATA_BYTES:
+            raise BadInput(f"it unpacks to {size:,} bytes, and the limit is {MAX_DATA_BYTES:,}")
+        with np.load(path, allow_pickle=False) as stored:
+            names = {
+                name.lower().replace("validation", "val").replace("valid", "val"): name for name in stored
+            }
+            wanted = {f"{axis}_{suffix}" for axis in "xy" for suffix in _SUFFIXES.values()}
+            return {name: stored[key] if name in wanted else np.empty(0) for name, key in names.items()}
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise BadInput(f"{path}: cannot be read as an .npz file of numeric arrays: {error}") from None
+
+
+def _checked(x: NDArray[Any], y: NDArray[Any], x_place: str, y_place: str) -> Examples:
+    if y.ndim == 2 and y.shape[1] == 1:
+        y = y[:, 0]
+    if y.ndim != 1 or y.dtype.kind not in "biuf" or not (np.isfinite(y) & (y == np.trunc(y + 0.0))).all():
+        raise BadInput(f"{y_place}: expected one whole class number per example, found {y.dtype} {y.shape}")
+    if x.dtype.kind not in "biuf" or x.ndim == 0 or len(x) != len(y) or not x.size:
+        raise BadInput(f"{x_place}: expected numbers for {len(y)} examples, found {x.dtype} {x.shape}")
+    with np.errstate(over="ignore"):
+        inputs = (x[:, None] if x.ndim == 1 else x).astype(np.float32, copy=False)
+    if x.dtype == np.uint8:
+        inputs /= np.float32(255)
+    finite = np.isfinite(inputs).reshape(len(y), -1).all(1)
+    if not finite.all():
+        raise BadInput(
+            f"{x_place}: example {finite.argmin()} has a value that is NaN, infinite or beyond float32"
+        )
+    return Examples(inputs, y.astype(np.int64), np.arange(len(y)))

@@ -1,0 +1,70 @@
+"""A plan with its data: all that a worker needs to execute any of the plan's runs."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from learners.data.loaded import TaskData, load_family
+from learners.engine.evaluator import CHUNK_EXAMPLES
+from learners.engine.learner import Learner, Setup
+from learners.methods import method_class, method_settings
+from learners.numerics import profile_of_this_process
+from learners.probe import probe_digest
+from ledger.environment import processor, versions
+from ledger.events.runs import Environment
+from ledger.plan import Plan
+
+
+@dataclass
+class Experiment:
+    """`trusted` names the users' own learners that may be imported. A ledger alone never adds to it."""
+
+    plan: Plan
+    blobs: Mapping[str, bytes]
+    trusted: frozenset[str] = frozenset()
+    device: str = "cpu"
+    _loaded: dict[str, TaskData] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker gets the blobs, and makes its own tensors."""
+        return vars(self) | {"_loaded": {}}
+
+    def data(self, family: str) -> TaskData:
+        if family not in self._loaded:
+            self._loaded[family] = load_family(self.plan.families[family], self.blobs, self.device)
+        return self._loaded[family]
+
+    def learner(self, family: str, method: str, cuts: str, overrides: Mapping[str, Any]) -> Learner:
+        study, facts = self.plan.study, self.plan.families[family]
+        kind = method_class(method, self.trusted)
+        training, options = method_settings(study, method, kind, overrides)
+        heads = len(facts.tasks) if study.families[family].scenario == "task" else 1
+        setup = Setup(
+            tasks=tuple(sorted(facts.tasks)),
+            shape=facts.shape,
+            features=math.prod(facts.shape),
+            outputs=facts.outputs,
+            head_width=facts.outputs // heads,
+            training=training,
+            options=options,
+            cuts=frozenset(cuts.split("+")) - {"none"},
+        )
+        return kind(setup)
+
+    def environment(self, learner: Learner, origin: Environment) -> Environment:
+        """What this process would record for a learner's runs. `origin` gives the host and the command."""
+        setup = learner.setup
+        widths = (setup.features, *setup.training.hidden, setup.outputs)
+        return msgspec.structs.replace(
+            origin,
+            processor=processor(),
+            versions=versions(),
+            numerics=profile_of_this_process(),
+            device=self.device,
+            precision="float32",
+            probe=probe_digest(widths, (setup.training.batch, CHUNK_EXAMPLES, 7), self.device),
+            method_version=learner.version,
+        )

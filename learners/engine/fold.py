@@ -1,0 +1,205 @@
+"""The fold of input events through a learner's transition. Live runs and every kind of replay use it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import torch
+
+from learners.engine import schedule
+from learners.engine.columns import objects
+from learners.engine.evaluator import evaluate, predictor
+from learners.engine.experiment import Experiment
+from learners.engine.lanes import Lanes, Roster
+from learners.engine.learner import Admission, Boundary
+from learners.engine.recorder import Recorder
+from learners.engine.state import Index, State, is_learned, join_lanes, part_files, state_bytes, take_lanes
+from ledger.events.runs import Block, BlockEnd, Environment, RunEnd, RunStart
+from ledger.events.state import Checkpoint
+from ledger.events.work import Exposure
+from ledger.store.commits import sha256
+
+DIVERGED_MAGNITUDE = 1e6
+
+
+class Attempt(NamedTuple):
+    run_id: str
+    id: int
+    start: RunStart
+
+
+class Snapshot(NamedTuple):
+    """The state of the group's `lanes` that are still going, at a block boundary. Never changed."""
+
+    position: int
+    lanes: Index
+    state: State
+
+
+def compatibility(start: RunStart) -> tuple[object, ...]:
+    """Runs that agree in this can share a group."""
+    return start.plan, start.family, start.method, start.cuts, start.config, start.role, len(start.order)
+
+
+class Fold:
+    """Executes a group of compatible runs.
+
+    At each position the lanes are sorted by the task that they meet there, and each set takes its
+    block together. So no tensor is padded, no lane is ever idle, and a learner needs no masks.
+    """
+
+    def __init__(self, experiment: Experiment, attempts: Sequence[Attempt], recorder: Recorder) -> None:
+        first = attempts[0].start
+        self.attempts = attempts
+        self.study = experiment.plan.study
+        self.data = experiment.data(str(first.family))
+        overrides = msgspec.json.decode(first.config or "{}")
+        self.learner = experiment.learner(str(first.family), str(first.method), first.cuts, overrides)
+        self.blocks = 1 if self.learner.interleaves_tasks else len(first.order)
+        self.roster = Roster(
+            recorder,
+            recorder.add_runs([each.run_id for each in attempts], [each.id for each in attempts]),
+            np.array([each.start.seed for each in attempts], np.uint64),
+            self.data,
+            experiment.device,
+            steps=np.zeros(len(attempts), np.int64),
+            clock_ticks=np.zeros(len(attempts), np.int64),
+        )
+        self.everyone = np.arange(len(attempts))
+
+    def announce(self, environment: Environment) -> None:
+        """Committed at once, so that an attempt that is killed still shows."""
+        recorder, rows = self.roster.recorder, self.roster.rows
+        recorder.emit_each(rows, [each.start for each in self.attempts])
+        recorder.emit(Environment, rows, msgspec.structs.asdict(environment))
+        recorder.flush()
+
+    def initial(self) -> Snapshot:
+        state = self.learner.initial_state(Lanes(self.roster, self.everyone))
+        return self.checkpoint(Snapshot(0, self.everyone, state))
+
+    def advance(self, before: Snapshot) -> Snapshot:
+        """Train, digest and score the next block."""
+        position = before.position + 1
+        by_block = defaultdict(list)
+        for place, lane in enumerate(before.lanes.tolist()):
+            by_block[self._block_of(lane, position)].append(place)
+        pieces = [(block, np.array(places)) for block, places in by_block.items()]
+        states = [self.train(take_lanes(before.state, at), before.lanes[at], block) for block, at in pieces]
+        lanes = np.concatenate([before.lanes[at] for _, at in pieces])
+        after = self._survivors(Snapshot(position, lanes, join_lanes(states)))
+        if len(after.lanes):
+            self._score(self.checkpoint(after))
+        return after
+
+    def boundaries(self, snapshot: Snapshot) -> Iterator[Snapshot]:
+        """The snapshot given, then one after each remaining block, for as long as any lane lasts."""
+        while len(snapshot.lanes):
+            yield snapshot
+            if snapshot.position == self.blocks:
+                return
+            snapshot = self.advance(snapshot)
+
+    def conclude(self) -> None:
+        failures = self.roster.failures
+        ends = [
+            RunEnd("failed" if lane in failures else "completed", failures.get(lane))
+            for lane in range(len(self.attempts))
+        ]
+        self.roster.recorder.emit_each(self.roster.rows, ends)
+
+    def _block_of(self, lane: int, position: int) -> Admission:
+        if self.learner.interleaves_tasks:
+            return Admission(None, position, 0)
+        order = self.attempts[lane].start.order
+        task = order[position - 1]
+        return Admission(task, position, order[: position - 1].count(task))
+
+    def train(self, state: State, index: Index, block: Admission, steps: int | None = None) -> State:
+        """Feed one block's events to lanes that share it. With `steps`, stop short after that many."""
+        learner, lanes = self.learner, Lanes(self.roster, index)
+        lanes.task = block.task or lanes.task
+        lanes.emit(Block, position=block.position, task=block.task)
+        learner.transition(state, block, lanes)
+        held_bytes = state_bytes(state)
+        lanes.settle("admission", held_bytes)
+        for batch, example_ids, digests, _ in islice(self._presentations(block, lanes), steps):
+            lanes.task = batch.task
+            lanes.emit(
+                Exposure,
+                task=batch.task,
+                examples=example_ids.shape[1],
+                step=lanes.step,
+                data_digest=digests,
+                example_ids=example_ids,
+            )
+            learner.transition(state, batch, lanes)
+            lanes.settle("train", held_bytes)
+            lanes.step = lanes.step + 1
+        self.roster.steps[index] = lanes.step
+        if steps is None:
+            last = block.position == self.blocks
+            learner.transition(state, Boundary(block.task, block.position, block.visit, last), lanes)
+            lanes.settle("boundary", state_bytes(state))
+            clock_ticks = self.roster.clock_ticks[index]
+            lanes.emit(BlockEnd, position=block.position, task=block.task, clock_ticks=clock_ticks)
+        return state
+
+    def _presentations(self, block: Admission, lanes: Lanes) -> Iterator[schedule.Presentation]:
+        training = self.learner.setup.training
+        if block.task is not None:
+            visits = range(block.visit, block.visit + 1)
+            return schedule.block_of(self.data[block.task]["train"], visits, training, lanes)
+        order = self.attempts[0].start.order
+        return schedule.interleaved(
+            [
+                schedule.block_of(splits["train"], range(order.count(task)), training, lanes)
+                for task, splits in self.data.items()
+            ]
+        )
+
+    def _survivors(self, snapshot: Snapshot) -> Snapshot:
+        lanes = Lanes(self.roster, snapshot.lanes)
+        for part, tensors in snapshot.state.items():
+            limit = DIVERGED_MAGNITUDE if part.startswith("module/") else torch.finfo(torch.float32).max
+            for name, tensor in tensors.items():
+                if tensor.is_floating_point() and tensor.numel():
+                    sane = (tensor.abs().reshape(lanes.count, -1).amax(1) <= limit).numpy(force=True)
+                    reason = f"{part} {name} is not finite, or is beyond ±{limit:.0e}"
+                    lanes.fail(~sane, f"diverged in block {snapshot.position}: {reason}")
+        going = np.flatnonzero(~np.isin(snapshot.lanes, list(self.roster.failures)))
+        if len(going) == lanes.count:
+            return snapshot
+        return Snapshot(snapshot.position, snapshot.lanes[going], take_lanes(snapshot.state, going))
+
+    def checkpoint(self, snapshot: Snapshot) -> Snapshot:
+        lanes, kept = Lanes(self.roster, snapshot.lanes), self.study.keep_states
+        for part, tensors in sorted(snapshot.state.items()):
+            files = list(part_files(tensors, lanes.count))
+            digests = list(map(sha256, files))
+            if kept:
+                self.roster.recorder.blobs.update(zip(digests, files, strict=True))
+            lanes.emit(
+                Checkpoint,
+                part=part,
+                digest=objects(digests),
+                size_bytes=len(files[0]),
+                position=snapshot.position,
+                step=lanes.step,
+                learned=is_learned(part),
+                kept=kept,
+            )
+        return snapshot
+
+    def _score(self, snapshot: Snapshot) -> None:
+        position, lanes = snapshot.position, Lanes(self.roster, snapshot.lanes)
+        after = objects([self._block_of(lane, position).task for lane in snapshot.lanes.tolist()])
+        final = position == min(self.study.scoring.horizon or self.blocks, self.blocks)
+        for task, splits in self.data.items():
+            predict = predictor(self.learner, snapshot.state, task, lanes)
+            head_width = self.learner.setup.head_width
+            evaluate(splits["test"], predict, head_width, lanes, final, after=after, position=position)
+            lanes.settle("evaluate", state_bytes(snapshot.state))

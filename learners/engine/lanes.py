@@ -1,0 +1,115 @@
+"""All that a learner may touch besides its state: keyed draws, training data, and the event stream."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from learners import keyed
+from learners.data.loaded import Split, TaskData
+from learners.engine.recorder import Recorder
+from learners.engine.state import Index
+from ledger.errors import BadInput
+from ledger.events.event import DEFAULT_TASK, Event
+from ledger.events.work import Backward, Forward, Traffic
+
+Amount = int | Index
+"""One number for all the lanes, or one for each."""
+
+
+@dataclass
+class Roster:
+    """The runs of a group, an entry for each."""
+
+    recorder: Recorder
+    rows: Index
+    seeds: NDArray[np.uint64]
+    data: TaskData
+    device: str
+    steps: Index
+    clock_ticks: Index
+    failures: dict[int, str] = field(default_factory=dict)
+
+
+class Lanes:
+    """Some of a group's runs, which take the same input together. Work is charged as if each ran alone."""
+
+    def __init__(self, roster: Roster, index: Index, task: str = DEFAULT_TASK) -> None:
+        self.count = len(index)
+        self.device = roster.device
+        self.task = task
+        self.step = roster.steps[index]
+        self._roster = roster
+        self._index = index
+        self._rows = roster.rows[index]
+        self._read_bytes: Amount = 0
+        self._written_bytes: Amount = 0
+        self._macs: Amount = 0
+
+    @cached_property
+    def distinct_seeds(self) -> tuple[list[int], Index]:
+        """The seeds, each once, and every lane's place among them. Lanes of one seed share their draws."""
+        seeds, places = np.unique(self._roster.seeds[self._index], return_inverse=True)
+        return seeds.tolist(), places
+
+    def uniform(self, identity: str, stream: str, *shape: int, start: int = 0) -> Tensor:
+        """[lanes, *shape] in [0, 1): the draws from `start` on of each lane's keyed stream."""
+        seeds, places = self.distinct_seeds
+        draws = np.stack([keyed.uniform(identity, seed, stream, math.prod(shape), start) for seed in seeds])
+        return torch.from_numpy(draws[places]).to(self.device).view(self.count, *shape)
+
+    def examples(self, task: str, split: str) -> Split:
+        """A task's `train` or `validation` examples. No learner gets the test examples."""
+        if split == "test" or split not in self._roster.data[task]:
+            raise BadInput(f"a learner asked for the {split} examples of task {task!r}, which it cannot have")
+        return self._roster.data[task][split]
+
+    def emit(self, kind: type[Event], where: NDArray[np.bool_] | None = None, /, **fields: Any) -> None:
+        """An event in each lane, or in those marked. A field is one value, or an array or tensor by lane."""
+        for name, value in fields.items():
+            if isinstance(value, Tensor):
+                value = fields[name] = value.numpy(force=True).copy()
+            if type(value) is np.ndarray:
+                if value.shape[:1] != (self.count,):
+                    raise BadInput(
+                        f"{kind.__name__}.{name}: expected {self.count} lanes, found {value.shape}"
+                    )
+                if where is not None:
+                    fields[name] = value[where]
+        self._roster.recorder.emit(kind, self._rows if where is None else self._rows[where], fields)
+
+    def forward(self, examples: Amount, purpose: str = "train") -> None:
+        self.emit(Forward, task=self.task, examples=examples, purpose=purpose, step=self.step)
+
+    def backward(self, examples: Amount, purpose: str = "train") -> None:
+        self.emit(Backward, task=self.task, examples=examples, purpose=purpose, step=self.step)
+
+    def spend(self, *, read_bytes: Amount = 0, written_bytes: Amount = 0, macs: Amount = 0) -> None:
+        """Charge bytes, and the multiply-accumulates that drive the simulated clock."""
+        self._read_bytes = self._read_bytes + read_bytes
+        self._written_bytes = self._written_bytes + written_bytes
+        self._macs = self._macs + macs
+
+    def fail(self, where: NDArray[np.bool_], reason: str) -> None:
+        """End the marked runs as failed when this block ends. The others go on."""
+        for lane in self._index[where].tolist():
+            self._roster.failures.setdefault(lane, reason)
+
+    def settle(self, purpose: str, held_bytes: int) -> None:
+        """For the engine: record what one transition spent. Its peak is the state and all that it wrote."""
+        self.emit(
+            Traffic,
+            read_bytes=self._read_bytes,
+            written_bytes=self._written_bytes,
+            peak_bytes=held_bytes + self._written_bytes,
+            purpose=purpose,
+            step=self.step,
+        )
+        self._roster.clock_ticks[self._index] += self._macs
+        self._read_bytes = self._written_bytes = self._macs = 0
+        self._roster.recorder.flush_if_due()

@@ -1,0 +1,113 @@
+"""The learner protocol: explicit state, and one transition from state and an input to the next state."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from learners.engine.lanes import Lanes
+from learners.engine.state import State
+from ledger.plan import Section, Training
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the plan fixes for a method. `tasks` is in name order: a learner never sees the order to come.
+
+    Under the `task` scenario each task has its own `head_width` outputs; otherwise all share them.
+    """
+
+    tasks: tuple[str, ...]
+    shape: tuple[int, ...]
+    features: int
+    outputs: int
+    head_width: int
+    training: Training
+    options: Any
+    cuts: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Admission:
+    """A `Block` event. `visit` counts the task's earlier blocks. `task` is None when all are interleaved."""
+
+    task: str | None
+    position: int
+    visit: int
+
+
+@dataclass(frozen=True)
+class Batch:
+    """An `Exposure` event, with its examples: `x` [lanes, examples, features] and `y` [lanes, examples].
+
+    `presented` counts the task's examples before these. Key any draw by it, never by the step.
+    """
+
+    task: str
+    x: Tensor
+    y: Tensor
+    presented: int
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """A `BlockEnd` event."""
+
+    task: str | None
+    position: int
+    visit: int
+    last: bool
+
+
+Input = Admission | Batch | Boundary
+
+
+class Learner(ABC):
+    """A method. It keeps nothing between calls, and reads no clock and no global random generator.
+
+    Every tensor has a leading lane axis, and no lane's result may depend on another's. Raise `version`
+    whenever the arithmetic changes.
+    """
+
+    version: ClassVar[int] = 1
+    max_lanes: ClassVar[int | None] = None
+    interleaves_tasks: ClassVar[bool] = False
+    has_cuts: ClassVar[bool] = False
+
+    class Options(Section, frozen=True):
+        """The keys of `[methods.NAME]`, with their defaults."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+
+    @abstractmethod
+    def initial_state(self, lanes: Lanes) -> State:
+        """The initial image, from keyed draws alone."""
+
+    def transition(self, state: State, event: Input, lanes: Lanes) -> None:
+        """Change `state` in place, and emit what was done through `lanes`."""
+        match event:
+            case Batch():
+                self.learn(state, event, lanes)
+            case Admission():
+                self.begin_block(state, event, lanes)
+            case Boundary():
+                self.end_block(state, event, lanes)
+
+    def begin_block(self, state: State, block: Admission, lanes: Lanes) -> None:  # noqa: B027
+        """Called before a block's first batch."""
+
+    @abstractmethod
+    def learn(self, state: State, batch: Batch, lanes: Lanes) -> None:
+        """Take one batch."""
+
+    def end_block(self, state: State, block: Boundary, lanes: Lanes) -> None:  # noqa: B027
+        """Called after a block's last batch, before the state is digested and scored."""
+
+    @abstractmethod
+    def predict(self, state: State, x: Tensor, task: str | None, lanes: Lanes) -> Tensor:
+        """Logits, leaving the state as it is. [lanes, examples, features] -> [lanes, outputs, examples].
+
+        `task` is None unless the scenario tells it.
+        """

@@ -1,0 +1,54 @@
+"""A learner's state: named parts, each a few named tensors whose first axis is the lane."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from learners import tensor_bytes
+
+Tensors = dict[str, Tensor]
+State = dict[str, Tensors]
+Index = NDArray[np.int64]
+
+
+def is_learned(part: str) -> bool:
+    """Other parts, such as `history`, are digested too, but stay out of a run's final digest."""
+    return part.partition("/")[0] in ("module", "shared", "structure")
+
+
+def take_lanes(state: State, lanes: Index) -> State:
+    """A copy of some lanes, which a learner may change in place."""
+    index = torch.from_numpy(lanes)
+    return {
+        part: {name: tensor.index_select(0, index.to(tensor.device)) for name, tensor in tensors.items()}
+        for part, tensors in state.items()
+    }
+
+
+def join_lanes(states: Sequence[State]) -> State:
+    return {
+        part: {name: torch.cat([state[part][name] for state in states]) for name in tensors}
+        for part, tensors in states[0].items()
+    }
+
+
+def lane_bytes(tensors: Tensors) -> int:
+    return sum(tensor.nbytes // len(tensor) for tensor in tensors.values())
+
+
+def state_bytes(state: State) -> int:
+    """What one lane holds."""
+    return sum(map(lane_bytes, state.values()))
+
+
+def part_files(tensors: Tensors, lanes: int) -> Iterator[bytes]:
+    """Each lane's part as safetensors bytes. A part's digest is their SHA-256."""
+    return tensor_bytes.encode_lanes({name: each.numpy(force=True) for name, each in tensors.items()}, lanes)
+
+
+def per_lane(values: Tensor, like: Tensor) -> Tensor:
+    """[lanes] -> [lanes, 1, ...], to broadcast against `like`."""
+    return values.view(-1, *[1] * (like.ndim - 1))

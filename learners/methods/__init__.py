@@ -1,0 +1,57 @@
+"""The bundled methods, one to a file, and how a study names and configures one."""
+
+import importlib
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import msgspec
+
+from learners.engine.learner import Learner
+from learners.methods.joint import Joint
+from learners.methods.replay import Replay
+from learners.methods.sequential import Sequential
+from ledger.errors import BadInput
+from ledger.plan import Study, Training
+from ledger.suggest import choose_from, explain
+
+METHODS: dict[str, type[Learner]] = {
+    "sequential": Sequential,
+    "joint": Joint,
+    "replay": Replay,
+}
+
+# Not `batch` or `epochs`: every method gets the same examples and the same number of updates.
+_TRAINING_KEYS = ("hidden", "optimizer", "lr")
+
+
+def method_class(name: str, trusted: Collection[str]) -> type[Learner]:
+    """A bundled method, or a `package.module:Class` that the user has named in person."""
+    if name in METHODS:
+        return METHODS[name]
+    if ":" not in name or name not in trusted:
+        raise BadInput(f"unknown method {name!r}; {choose_from(name, METHODS)}, or package.module:Class")
+    module, _, attribute = name.partition(":")
+    try:
+        found = getattr(importlib.import_module(module), attribute)
+    except Exception as error:
+        raise BadInput(f"cannot import the learner {name!r}: {type(error).__name__}: {error}") from None
+    if not (isinstance(found, type) and issubclass(found, Learner)):
+        raise BadInput(f"{name!r} is not a subclass of trainledger.Learner")
+    return found
+
+
+def method_settings(
+    study: Study, name: str, kind: type[Learner], overrides: Mapping[str, Any]
+) -> tuple[Training, Any]:
+    """The method's training settings and its own options, from `[methods.NAME]` and any overrides."""
+    given = {**study.methods.get(name, {}), **overrides}
+    training = {key: given.pop(key) for key in _TRAINING_KEYS if key in given}
+    place = f"methods.{name}"
+    try:
+        merged = msgspec.convert(msgspec.structs.asdict(study.training) | training, Training)
+    except msgspec.ValidationError as error:
+        raise BadInput(explain(error, place, Training)) from None
+    try:
+        return merged, msgspec.convert(given, kind.Options)
+    except msgspec.ValidationError as error:
+        raise BadInput(explain(error, place, kind.Options, _TRAINING_KEYS)) from None

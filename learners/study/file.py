@@ -1,0 +1,74 @@
+"""Reading a study file."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+import msgspec
+
+from ledger.errors import BadInput
+from ledger.plan import Section, Study
+from ledger.suggest import choose_from, explain
+
+MAX_STUDY_BYTES = 1 << 22
+BUNDLED = {path.stem: path for path in sorted((Path(__file__).parent / "bundled").glob("*.toml"))}
+
+
+def bundled_study(name: str) -> Path:
+    if name not in BUNDLED:
+        raise BadInput(f"there is no bundled study {name!r}; {choose_from(name, BUNDLED)}")
+    return BUNDLED[name]
+
+
+def find_study(source: str | Path) -> Path:
+    """A file, or failing that a bundled study's name."""
+    if Path(source).is_file():
+        return Path(source)
+    if str(source) in BUNDLED:
+        return BUNDLED[str(source)]
+    raise BadInput(
+        f"{source} is neither a study file nor a bundled study; {choose_from(str(source), BUNDLED)}"
+    )
+
+
+def read_study(path: Path) -> Study:
+    try:
+        if path.stat().st_size > MAX_STUDY_BYTES:
+            raise BadInput(f"a study file is at most {MAX_STUDY_BYTES:,} bytes")
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise BadInput(f"{path}: is not UTF-8 text, as TOML must be") from None
+    except RecursionError:
+        raise BadInput(f"{path}: is nested too deeply") from None
+    except (OSError, ValueError) as error:
+        raise BadInput(f"{path}: {error}") from None
+    try:
+        study: Study = _section(document, Study, "")
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+    return study
+
+
+def _section(table: Any, kind: type[Section], place: str) -> Any:
+    """Inner tables are converted first, since msgspec's paths leave out the names of a dict's entries."""
+    if isinstance(table, dict):
+        for field in msgspec.structs.fields(kind):
+            value, inner = table.get(field.name), f"{place}.{field.name}"
+            if isinstance(value, dict):
+                _inner_sections(value, field.type, inner)
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        raise BadInput(explain(error, place, kind)) from None
+
+
+def _inner_sections(table: dict[str, Any], annotation: Any, place: str) -> None:
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        _section(table, annotation, place)
+    elif get_origin(annotation) is dict:
+        for name, value in table.items():
+            entry = get_args(annotation)[1]
+            if isinstance(entry, type) and issubclass(entry, Section):
+                _section(value, entry, f"{place}.{name}")
+    elif get_args(annotation):
+        _inner_sections(table, get_args(annotation)[0], place)

@@ -1,0 +1,31 @@
+"""What `run` prints when a study ends."""
+
+import pyarrow as pa
+
+from ledger.store.reader import Folder
+from queries.connection import connect
+
+_SUMMARY = """
+    select
+        family, stage, method, cuts, n_orders as orders, round(mean_final, 4) as mean_final,
+        round(order_range, 4) as order_range, round(order_sd, 4) as order_sd, best_order, worst_order
+    from order_summary join studies using (study)
+    where plan = ? and cuts in ('none', 'age+exp+cap+state+fac+lock')
+    order by family, stage, method, cuts desc
+"""
+_FAILURES = """
+    select method, count(*), min(reason) from runs
+    where plan = ? and status = 'failed' and role = 'planned'
+    group by method order by method
+"""
+
+
+def study_summary(folder: Folder, plan: str) -> pa.Table:
+    with connect(folder) as connection:
+        return connection.execute(_SUMMARY, [plan]).to_arrow_table()
+
+
+def failure_reasons(folder: Folder, plan: str) -> list[tuple[str, int, str]]:
+    """For each method with failed runs: how many, and one reason."""
+    with connect(folder) as connection:
+        return connection.execute(_FAILURES, [plan]).fetchall()

@@ -1,0 +1,128 @@
+"""What a ledger says was run, and where each run's events lie."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from learners.engine.fold import Attempt
+from ledger.errors import BadInput, CorruptLedger
+from ledger.events import KINDS
+from ledger.events.event import Event, tag_of
+from ledger.events.runs import Environment, RunEnd, RunStart
+from ledger.plan import Plan, registered_plans
+from ledger.store.commits import Range
+from ledger.store.reader import Ledger, conform
+from ledger.store.schema import schema_of
+from ledger.store.stream import read_batch
+
+Kind = TypeVar("Kind", bound=Event)
+
+# These say what should happen, or what a meter saw. No run emits them.
+_NOT_FROM_RUNS = {"plan", "planned_run", "blob", "meter", "energy"}
+
+
+@dataclass(frozen=True)
+class Recorded:
+    attempt: Attempt
+    environment: Environment | None
+    end: RunEnd | None
+
+
+class Extent(NamedTuple):
+    """One stored batch."""
+
+    tag: str
+    stream_folder: Path
+    schema: pa.Schema
+    stored: Range
+
+
+def events_of(ledger: Ledger, kind: type[Kind]) -> list[tuple[str, int, Kind]]:
+    """Every event of a small kind, with its run and attempt, oldest first."""
+    rows = ledger.table(tag_of(kind)).sort_by("time_ns").to_pylist()
+    return [(row["run_id"], row["attempt"], _as_event(row, kind, ledger)) for row in rows]
+
+
+def _as_event(row: dict[str, Any], kind: type[Kind], ledger: Ledger) -> Kind:
+    try:
+        return msgspec.convert({name: row[name] for name in kind.__struct_fields__}, kind)
+    except msgspec.ValidationError as error:
+        place = f"{ledger.folder}: run {row['run_id']}, event {row['seq']}"
+        raise CorruptLedger(f"{place} is not a valid {tag_of(kind)}: {error}") from None
+
+
+class Catalogue:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.plans: dict[str, Plan] = registered_plans(ledger)
+        environments = {attempt: event for _, attempt, event in events_of(ledger, Environment)}
+        ends = {attempt: event for _, attempt, event in events_of(ledger, RunEnd)}
+        self.runs: dict[str, list[Recorded]] = {}
+        self.lane_groups: dict[str | None, list[Recorded]] = defaultdict(list)
+        seen = set()
+        for run_id, attempt, start in events_of(ledger, RunStart):
+            if run_id is None or attempt is None or attempt in seen:
+                raise CorruptLedger(f"{ledger.folder}: run {run_id} starts an attempt that is not its own")
+            seen.add(attempt)
+            recorded = Recorded(Attempt(run_id, attempt, start), environments.get(attempt), ends.get(attempt))
+            self.runs.setdefault(run_id, []).append(recorded)
+            self.lane_groups[start.lane_group].append(recorded)
+
+    def find(self, prefix: str) -> str:
+        """The run with this id, or the only one whose id begins so."""
+        matches = [prefix] if prefix in self.runs else [each for each in self.runs if each.startswith(prefix)]
+        if len(matches) != 1:
+            problem = f"{len(matches)} runs have an id that begins" if matches else "there is no run"
+            raise BadInput(f"{self.ledger.folder}: {problem} {prefix!r}; the view `runs` lists them")
+        return matches[0]
+
+    def lineage(self, run_id: str) -> Recorded:
+        """A study run's first completed attempt, or failing that its last."""
+        attempts = self.runs[run_id]
+        return next((each for each in attempts if each.end and each.end.status == "completed"), attempts[-1])
+
+    def extents(self, attempts: Iterable[Attempt]) -> list[Extent]:
+        """Every batch that holds an event naming one of these attempts, or its run."""
+        extents, holding = self._index
+        numbers = {number for each in attempts for key in (each.id, each.run_id) for number in holding[key]}
+        return [extents[number] for number in sorted(numbers)]
+
+    @cached_property
+    def _index(self) -> tuple[list[Extent], dict[int | str, list[int]]]:
+        """From the events themselves, so that none can hide in an unexpected stream or commit."""
+        extents: list[Extent] = []
+        holding = defaultdict(list)
+        for stream in self.ledger.streams:
+            for tag in sorted((KINDS.keys() & stream.tags) - _NOT_FROM_RUNS):
+                header = pa.schema([schema_of(KINDS[tag]).field(name) for name in ("run_id", "attempt")])
+                for stored in stream.batch_ranges(tag):
+                    batch = read_batch(stream.folder, stream.schema(tag), stored, header.names)
+                    run_ids, attempts = conform(batch, header, tag, stream.folder).columns
+                    for key in (*run_ids.dictionary.to_pylist(), *attempts.unique().to_pylist()):
+                        holding[key].append(len(extents))
+                    extents.append(Extent(tag, stream.folder, stream.schema(tag), stored))
+        return extents, holding
+
+
+def read_events(
+    extents: Iterable[Extent], attempts: Collection[Attempt], others: Collection[int] = ()
+) -> dict[str, pa.Table]:
+    """By tag, the events that name these attempts or their runs, less those of the `others` attempts."""
+    ids, excluded = pa.array([each.id for each in attempts], pa.int64()), pa.array(others, pa.int64())
+    run_ids = pa.array([each.run_id for each in attempts])
+    batches = defaultdict(list)
+    for tag, folder, schema, stored in extents:
+        batch = conform(read_batch(folder, schema, stored), schema_of(KINDS[tag]), tag, folder)
+        wanted = pc.is_in(batch["attempt"], ids)
+        if wanted.true_count < len(wanted):
+            strays = pc.and_not(pc.is_in(batch["run_id"], run_ids), pc.is_in(batch["attempt"], excluded))
+            batch = batch.filter(pc.or_(wanted, strays))
+        batches[tag].append(batch)
+    return {tag: pa.Table.from_batches(same) for tag, same in batches.items()}

@@ -1,0 +1,80 @@
+"""The tests' own process runs under the portable profile, so most of them need no worker process."""
+
+import json
+import os
+import pickle
+import sys
+import threading
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from learners import numerics, workers
+
+os.environ.update(numerics.environment_for("portable" if numerics.portable_exists() else "native"))
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", AWS_EC2_METADATA_DISABLED="true")
+numerics.configure_torch()
+
+REAL_WORKER = workers.Worker
+
+
+class InProcessWorker:
+    """Saves the two seconds that a worker takes to load torch. Jobs are still copied, as for a real one."""
+
+    one_at_a_time = threading.Lock()
+
+    def __init__(self, profile, launcher=()):
+        pass
+
+    def call(self, function, shared, job):
+        with self.one_at_a_time:
+            return function(shared, pickle.loads(pickle.dumps(job)))
+
+    def stop(self):
+        pass
+
+
+workers.Worker = InProcessWorker
+
+
+@pytest.fixture
+def real_workers(monkeypatch):
+    monkeypatch.setattr(workers, "Worker", REAL_WORKER)
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """A folder of public files with known answers, which the project does not ship."""
+    named = os.environ.get("TRAINLEDGER_TEST_DATA")
+    if not named or not Path(named).is_dir():
+        pytest.skip("TRAINLEDGER_TEST_DATA does not name a folder of public test files")
+    return Path(named)
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def rows(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Runs `trainledger ARGUMENTS` in this process."""
+    from trainledger.cli import main
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["trainledger", *map(str, arguments)])
+        monkeypatch.setattr(sys, "path", list(sys.path))
+        monkeypatch.setattr("signal.signal", lambda *_: None)
+        monkeypatch.setattr("warnings.formatwarning", None)
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return Outcome(stopped.value.code or 0, *capsys.readouterr())
+
+    return call

@@ -1,0 +1,57 @@
+import shutil
+
+import pytest
+
+import trainledger as tl
+from tests import studies
+from tests.forging import forge, set_value
+from tests.studies import rows
+
+
+@pytest.fixture(scope="module")
+def ledger(tmp_path_factory):
+    return studies.run(tmp_path_factory.mktemp("audit"), studies.tables(["sequential", "replay"]))
+
+
+def test_a_flipped_byte_fails_verify_and_sql_and_names_the_place(cli, ledger, tmp_path):
+    copy = shutil.copytree(ledger, tmp_path / "copy")
+    file = min(copy.glob("streams/*/update.arrows"))
+    data = bytearray(file.read_bytes())
+    data[-40] ^= 1
+    file.write_bytes(data)
+    for command in (["verify", copy], ["sql", copy, "select * from budget"], ["audit", copy], ["seal", copy]):
+        outcome = cli(*command)
+        assert (outcome.status, outcome.out) == (1, "")
+        assert f"{file}, bytes" in outcome.err
+
+
+def test_an_altered_score_with_fresh_hashes_fails_the_seal_and_the_audit(cli, ledger, tmp_path):
+    seal = cli("seal", ledger).out.strip()
+    (target,) = rows(
+        ledger, "select run_id, seq from evaluations where position = 4 order by score, run_id limit 1"
+    )
+    edit = set_value("evaluation", "score", 0.99, lambda row: target.items() <= row.items())
+    assert forge(ledger, tmp_path / "forged", edit) == 1
+    assert cli("verify", ledger, "--seal", seal).status == 0
+    assert cli("verify", tmp_path / "forged").status == 0
+    assert cli("verify", tmp_path / "forged", "--seal", seal).status == 1
+    outcome = cli("audit", tmp_path / "forged", "--format", "json")
+    (caught,) = (row for row in outcome.rows if row["verdict"] != "exact")
+    assert (outcome.status, caught["verdict"], caught["event"]) == (1, "mismatch", "evaluation")
+    assert target.items() <= caught.items()
+
+
+def test_a_sample_comes_from_the_reviewers_seed(ledger):
+    first, again, other = (
+        [each.run_id for each in tl.audit(ledger, sample=3, seed=seed)] for seed in (1, 1, 2)
+    )
+    assert first == again != other
+    assert len(set(first)) == 3
+
+
+def test_a_run_is_found_by_the_start_of_its_id(cli, ledger):
+    run_id = rows(ledger, "select min(run_id) as id from runs")[0]["id"]
+    assert [each.run_id for each in tl.audit(ledger, runs=[run_id[:10]])] == [run_id]
+    outcome = cli("audit", ledger, "--run", "zz")
+    assert outcome.status == 2
+    assert "there is no run 'zz'" in outcome.err

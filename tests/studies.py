@@ -1,0 +1,75 @@
+"""Small studies for tests, given as the tables of a study file."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+
+import msgspec
+import pyarrow as pa
+
+import trainledger as tl
+from learners.engine.execute import execute
+from learners.engine.fold import Attempt, Fold
+from learners.engine.recorder import Recorder
+from learners.study.planning import planned_runs, prepare
+from ledger.events.runs import Environment
+from ledger.plan import Study
+from queries.connection import query
+
+ORDERS = ["a>b>c>d", "d>c>b>a", "b>a>c>d"]
+
+
+def tables(methods=("sequential",), orders=ORDERS, seeds=(0, 1), stage=None, **others):
+    return {
+        "name": "small",
+        "families": {"digits": {"generator": "digits"}},
+        "stages": {
+            "screen": {"methods": list(methods), "orders": orders, "seeds": list(seeds), **(stage or {})}
+        },
+        **others,
+    }
+
+
+def _toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(key)} = {_toml(item)}" for key, item in value.items()) + "}"
+    return "[" + ", ".join(map(_toml, value)) + "]" if isinstance(value, list | tuple) else json.dumps(value)
+
+
+def write_study(folder, document):
+    path = Path(folder) / "study.toml"
+    path.write_text("".join(f"{key} = {_toml(value)}\n" for key, value in document.items()))
+    return path
+
+
+def run(folder, document, **options):
+    """Runs a study into `folder/ledger`, and returns that path."""
+    Path(folder).mkdir(exist_ok=True)
+    tl.run_study(write_study(folder, document), Path(folder) / "ledger", **options)
+    return Path(folder) / "ledger"
+
+
+def rows(ledger, sql, *others):
+    return query(ledger, sql, *others).to_pylist()
+
+
+def experiment_and_attempts(document, folder=Path()):
+    experiment = prepare(msgspec.convert(document, Study), folder)
+    runs = planned_runs(experiment.plan, "0" * 64)
+    return experiment, [Attempt(run_id, number, start) for number, (run_id, start) in enumerate(runs.items())]
+
+
+def fold_of(experiment, attempts):
+    return Fold(experiment, attempts, Recorder(lambda batches, blobs: None))
+
+
+def events_of(experiment, attempts):
+    """Executes one group with no ledger, and returns its events' rows by tag."""
+    batches = defaultdict(list)
+
+    def sink(new, blobs):
+        for tag, batch in new:
+            batches[tag].append(batch)
+
+    execute(experiment, attempts, Environment("", "", ""), sink)
+    return defaultdict(list, {tag: pa.Table.from_batches(same).to_pylist() for tag, same in batches.items()})

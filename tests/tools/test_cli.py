@@ -1,0 +1,104 @@
+import csv
+import io
+import json
+import subprocess
+import sys
+
+import pytest
+import typer
+
+import trainledger as tl
+from ledger.store.folder import create_ledger
+from tests import studies
+from trainledger.cli import app
+
+
+@pytest.fixture
+def empty(tmp_path):
+    create_ledger(tmp_path / "ledger")
+    return tmp_path / "ledger"
+
+
+def commands(group, path=()):
+    for name, command in group.commands.items():
+        yield from (
+            commands(command, (*path, name)) if hasattr(command, "commands") else [((*path, name), command)]
+        )
+
+
+def test_every_command_has_an_example_and_is_in_the_manual(pytestconfig):
+    manual = "".join(
+        page.read_text()
+        for page in [*pytestconfig.rootpath.glob("docs/*.md"), pytestconfig.rootpath / "README.md"]
+    )
+    for path, command in commands(typer.main.get_command(app)):
+        assert "Example:" in command.help and f"trainledger {' '.join(path)}" in command.help
+        assert f"trainledger {' '.join(path)}" in manual
+
+
+def test_help_and_import_load_neither_torch_nor_duckdb():
+    script = (
+        "import sys, trainledger, trainledger.cli\n"
+        "trainledger.cli.app(['--help'], standalone_mode=False)\n"
+        "assert not {'torch', 'duckdb'} & set(sys.modules)\n"
+        "trainledger.connect\n"
+        "assert 'torch' not in sys.modules"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert "audit" in done.stdout
+
+
+def test_every_public_name_exists():
+    assert all(getattr(tl, name) for name in tl.__all__)
+
+
+def test_a_study_runs_and_audits_in_real_processes_beside_a_users_replay_py(tmp_path):
+    (tmp_path / "replay.py").write_text("raise SystemExit('the wrong replay was imported')")
+    studies.write_study(tmp_path, studies.tables(["sequential", "joint"]))
+
+    def trainledger(*arguments):
+        command = [sys.executable, "-P", "-m", "trainledger", *arguments, "--format", "json"]
+        return json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout)
+
+    joint, sequential = trainledger("run", "study.toml", "ledger", "--workers", "2")
+    assert joint["order_range"] == 0 < sequential["order_range"]
+    assert [row["verdict"] for row in trainledger("audit", "ledger", "--workers", "1")] == ["exact"] * 12
+
+
+def test_bad_sql_and_a_folder_that_is_no_ledger(cli, empty, tmp_path):
+    for arguments, message in [
+        (("sql", empty, "selec 1"), "syntax error"),
+        (("sql", empty, "from budgets"), '"budget"'),
+        (("views", empty, "budgets"), "did you mean 'budget'"),
+        (("init", "quick"), "did you mean 'quickstart'"),
+        *(((command, tmp_path), "is not a ledger") for command in ("verify", "seal", "audit", "views")),
+    ]:
+        outcome = cli(*arguments)
+        assert (outcome.status, outcome.out) == (2, "")
+        assert message in outcome.err
+
+
+def test_views_are_listed_with_units(cli, empty):
+    assert "energy_j [joules]" in cli("views", empty, "budget").out
+    assert {"runs", "order_effects", "exposures"} <= {
+        row["view"] for row in cli("views", empty, "--format", "json").rows
+    }
+
+
+def test_special_numbers_stay_distinct_in_every_format(cli, empty):
+    sql = "select unnest(['nan', 'inf', '-inf', '-0.0', null]::double[]) as x, '1e24'::hugeint as big"
+    texts = ["NaN", "Infinity", "-Infinity", "-0.0"]
+    printed = cli("sql", empty, sql, "--format", "json").rows
+    assert [str(row["x"]) for row in printed] == [*texts, "None"]
+    assert printed[0]["big"] == 10**24
+    assert [
+        row["x"] for row in csv.DictReader(io.StringIO(cli("sql", empty, sql, "--format", "csv").out))
+    ] == [*texts, ""]
+    assert [line.split()[0] for line in cli("sql", empty, sql).out.splitlines()[2:]] == [*texts, "NULL"]
+
+
+def test_text_stays_text_in_terminals_and_spreadsheets(cli, empty):
+    sql = "select '=1+1' as a, chr(27) || '[2J[red]𝔼' as b, -1 as c"
+    assert cli("sql", empty, sql).out.splitlines()[2].split() == ["=1+1", "\\x1b[2J[red]𝔼", "-1"]
+    assert cli("sql", empty, sql, "--format", "csv").out.splitlines()[1] == "'=1+1,\x1b[2J[red]𝔼,-1"
+    assert cli("sql", empty, sql, "--format", "json").rows == [{"a": "=1+1", "b": "\x1b[2J[red]𝔼", "c": -1}]

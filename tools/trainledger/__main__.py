@@ -1,0 +1,3 @@
+from trainledger.cli import main
+
+main()

@@ -1,0 +1,42 @@
+"""The command line. A command parses, calls and prints, and imports torch or DuckDB only when it runs."""
+
+import io
+import os
+import signal
+import sys
+import warnings
+
+import typer
+
+from ledger.errors import BadInput, LedgerError, WriteFailed
+from trainledger.cli import integrity, querying, reviewing, studies
+from trainledger.cli.output import BAD_INPUT, CHECK_FAILED, note
+
+app = typer.Typer(
+    help="A tamper-evident ledger for machine-learning experiments that a stranger can query and replay.\n\n"
+    "Example: trainledger run quickstart demo",
+    epilog="Exit status: 0 fine, 1 a check failed, 2 bad input or usage, 3 inconclusive.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for commands in (studies, querying, integrity, reviewing):
+    app.add_typer(commands.app)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    warnings.formatwarning = lambda message, *_, **__: f"notice: {message}\n"
+    # Last, so that a learner beside the user is found and a replay.py beside the user is not.
+    sys.path.append(os.curdir)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app(prog_name="trainledger")
+    except LedgerError as error:
+        note(f"error: {error}")
+        sys.exit(BAD_INPUT if isinstance(error, BadInput | WriteFailed) else CHECK_FAILED)
+    except OSError as error:
+        note(f"error: {error}")
+        sys.exit(BAD_INPUT)

@@ -1,0 +1,127 @@
+"""Printing. Results go to standard output; progress and errors go to standard error."""
+
+import csv
+import json
+import math
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+from rich.cells import cell_len
+
+from ledger.errors import BadInput
+from trainledger.cli.options import Format
+
+CHECK_FAILED = 1
+BAD_INPUT = 2
+INCONCLUSIVE = 3
+
+_CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def printable(text: str) -> str:
+    """Control characters are spelled out, so that a name in a ledger cannot drive the terminal."""
+    return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def note(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+def print_structs(kind: type[msgspec.Struct], rows: Sequence[msgspec.Struct], format: Format) -> None:
+    print_rows(kind.__struct_fields__, [msgspec.structs.astuple(row) for row in rows], format)
+
+
+def print_table(table: pa.Table, format: Format) -> None:
+    try:
+        columns = [column.to_pylist() for column in table.columns]
+    except (ValueError, OverflowError) as error:
+        raise BadInput(f"cannot print this result; cast its dates or times to text: {error}") from None
+    print_rows(table.column_names, list(zip(*columns, strict=True)), format)
+
+
+def print_rows(names: Sequence[str], rows: Sequence[Sequence[Any]], format: Format) -> None:
+    if format is Format.JSON:
+        keys = [
+            name if name not in names[:index] else f"{name}_{index + 1}" for index, name in enumerate(names)
+        ]
+        lines = (json_text(dict(zip(keys, row, strict=True))) for row in rows)
+        print("[" + ",\n ".join(lines) + "]")
+    elif format is Format.CSV:
+        csv.writer(sys.stdout, lineterminator="\n").writerows(map(_csv_cell, row) for row in (names, *rows))
+    elif names:
+        _print_aligned(names, rows)
+
+
+def json_text(value: Any) -> str:
+    text = json.dumps(_plain(value), ensure_ascii=False, default=str)
+    return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
+    if isinstance(value, Decimal):
+        return int(value) if value.as_tuple().exponent == 0 else float(value)
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _csv_cell(value: Any) -> Any:
+    if isinstance(value, str):
+        # A spreadsheet would run it as a formula.
+        text = f"'{value}" if value.startswith(_FORMULA_STARTS) else value
+        return printable(text) if sys.stdout.isatty() else text
+    return json_text(value) if isinstance(value, bool | list | tuple | dict) else _plain(value)
+
+
+def _table_cell(value: Any) -> str:
+    if value is None:
+        return "NULL"
+    if isinstance(value, float) and math.isfinite(value):
+        return repr(float(f"{value:.6g}")) if abs(value) < 1000 else repr(round(value, 3))
+    text = json_text(value) if isinstance(value, bool | list | tuple | dict) else str(_plain(value))
+    return printable(text).replace("\n", "\\n")
+
+
+def _print_aligned(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """Nothing is cut short or wrapped, so a digest can be copied whole."""
+    columns = []
+    for index, name in enumerate(names):
+        values = [row[index] for row in rows]
+        cells = [_table_cell(value) for value in (name, *values)]
+        width = min(max(map(cell_len, cells)), 200)
+        cells.insert(1, "-" * (width if index < len(names) - 1 else min(width, 40)))
+        numeric = all(type(value) in (int, float, Decimal, type(None)) for value in values)
+        numeric &= any(value is not None for value in values)
+        gaps = (" " * (width - cell_len(cell)) for cell in cells)
+        columns.append([gap + cell if numeric else cell + gap for cell, gap in zip(cells, gaps, strict=True)])
+    for line in zip(*columns, strict=True):
+        print("  ".join(line).rstrip())
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal; in a log, a line at each quarter."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console = Console(stderr=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task, quarters = bar.add_task(description, total=None), {0}
+
+        def update(done: int, total: int) -> None:
+            bar.update(task, completed=done, total=total)
+            if bar.disable and (quarter := 4 * done // max(total, 1)) not in quarters:
+                quarters.add(quarter)
+                note(f"{description}: {done:,} of {total:,}")
+
+        yield update

@@ -1,0 +1,61 @@
+"""Commands that read a ledger through its views."""
+
+import textwrap
+from typing import Annotated
+
+import typer
+
+from ledger.errors import BadInput
+from ledger.suggest import choose_from
+from trainledger.cli.options import Format, FormatOption, LedgerArgument
+from trainledger.cli.output import print_rows, print_table, printable
+
+app = typer.Typer()
+
+
+@app.command()
+def sql(
+    ledger: LedgerArgument,
+    query: Annotated[str, typer.Argument(help="DuckDB SQL over the views.")],
+    format: FormatOption = Format.TABLE,
+) -> None:
+    """Run SQL on what is committed, also while jobs write.
+
+    Example: trainledger sql demo "select method, count(*) from runs group by all"
+    """
+    from queries import connection
+
+    print_table(connection.query(ledger, query), format)
+
+
+@app.command()
+def views(
+    ledger: LedgerArgument,
+    name: Annotated[str | None, typer.Argument(help="Show only this view.")] = None,
+    format: FormatOption = Format.TABLE,
+) -> None:
+    """List the views, with their columns and units.
+
+    Example: trainledger views demo budget
+    """
+    from queries.catalog import describe_views
+
+    columns = describe_views(ledger).to_pylist()
+    by_view: dict[str, list[dict[str, str]]] = {}
+    for column in columns:
+        by_view.setdefault(column["view"], []).append(column)
+    if name is not None:
+        if name not in by_view:
+            raise BadInput(f"there is no view {name!r}; {choose_from(name, by_view)}")
+        by_view = {name: by_view[name]}
+    if format is not Format.TABLE:
+        print_rows(
+            list(columns[0]), [list(each.values()) for same in by_view.values() for each in same], format
+        )
+        return
+    for view, same in by_view.items():
+        listed = ", ".join(each["column"] + (f" [{each['unit']}]" if each["unit"] else "") for each in same)
+        for text, indent in ((f"{view}: {same[0]['description']}", ""), (listed, "    ")):
+            print(
+                textwrap.fill(printable(text), 110, initial_indent=indent, subsequent_indent=indent or "  ")
+            )

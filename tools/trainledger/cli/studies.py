@@ -1,0 +1,62 @@
+"""Commands that plan and run studies."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from learners.study.file import BUNDLED, bundled_study
+from trainledger.cli.options import Format, FormatOption, LedgerArgument, WorkersOption
+from trainledger.cli.output import note, print_table, progress_bar
+
+app = typer.Typer()
+
+StudyArgument = Annotated[
+    Path, typer.Argument(metavar="STUDY", help=f"A TOML file, or {', '.join(BUNDLED)}.")
+]
+
+
+@app.command()
+def run(
+    study: StudyArgument,
+    ledger: LedgerArgument,
+    stage: Annotated[str | None, typer.Option(help="Run only this stage.")] = None,
+    lanes: Annotated[
+        int | None, typer.Option(min=1, help="Runs trained at once. Default: by their size.")
+    ] = None,
+    workers: WorkersOption = None,
+    numerics: Annotated[
+        str | None, typer.Option(help="portable (the default): the same bits on any x86-64. native: faster.")
+    ] = None,
+    format: FormatOption = Format.TABLE,
+) -> None:
+    """Register a study, run or resume it, seal the ledger, and print how much order mattered.
+
+    Example: trainledger run quickstart demo
+    """
+    from queries.summary import failure_reasons, study_summary
+    from trainledger._studies import run_study
+
+    sys.path.append(str(study.resolve().parent))
+    with progress_bar("Runs") as progress:
+        result = run_study(
+            study, ledger, stage=stage, lanes=lanes, workers=workers, numerics=numerics, progress=progress
+        )
+    resumed = f" ({result.resumed:,} were in the ledger already)" if result.resumed else ""
+    note(f"{result.study}: {result.completed:,} of {result.planned:,} runs completed{resumed}.")
+    for method, runs, reason in failure_reasons(ledger, result.plan) if result.failed else ():
+        note(f"{runs:,} runs of {method} failed, such as: {reason}")
+    note("Mean final accuracy over tasks and seeds, and how far apart the best and worst orders end:\n")
+    print_table(study_summary(ledger, result.plan), format)
+    sys.stdout.flush()
+    note(f"\nSeal: {result.seal}")
+
+
+@app.command()
+def init(name: Annotated[str, typer.Argument(help=f"One of {', '.join(BUNDLED)}.")]) -> None:
+    """Print a bundled study to edit.
+
+    Example: trainledger init quickstart > mine.toml
+    """
+    print(bundled_study(name).read_text(encoding="utf-8"), end="")
