@@ -1,0 +1,1 @@
+"""The energy counters that a host has built in."""
