@@ -1,7 +1,7 @@
 """A tamper-evident ledger for machine-learning experiments that a stranger can query and replay.
 
-The names in `__all__` are the public interface, and are kept in every later release. Those that need
-torch or DuckDB are imported when first used.
+The names here are the public interface, and are kept in every later release. Those that need torch or
+DuckDB are imported when first used. Those that need an extra are left out of `__all__`.
 """
 
 from importlib import import_module
@@ -11,14 +11,22 @@ from ledger.errors import BadInput, CorruptLedger, LedgerError, WriteFailed
 from ledger.events.event import Event
 from ledger.events.state import Capacity, Checkpoint
 from ledger.events.work import Acceptance, Backward, Evaluation, Exposure, Forward, Traffic, Update
+from ledger.jobs.run import Run, start_run
 from ledger.store.verify import seal, verify
 
 if TYPE_CHECKING:
+    from ledger.hooks.lightning import LightningLogger as LightningLogger
+    from ledger.hooks.transformers import TrainerCallback as TrainerCallback
+    from ledger.hooks.watch import watch
+
     from queries.connection import connect
     from replay.audit import audit
     from trainledger._studies import run_study
 
 _LAZY = {
+    "LightningLogger": "ledger.hooks.lightning",
+    "TrainerCallback": "ledger.hooks.transformers",
+    "watch": "ledger.hooks.watch",
     "audit": "replay.audit",
     "connect": "queries.connection",
     "run_study": "trainledger._studies",
@@ -36,6 +44,7 @@ __all__ = [
     "Exposure",
     "Forward",
     "LedgerError",
+    "Run",
     "Traffic",
     "Update",
     "WriteFailed",
@@ -43,7 +52,9 @@ __all__ = [
     "connect",
     "run_study",
     "seal",
+    "start_run",
     "verify",
+    "watch",
 ]
 
 

@@ -1,0 +1,1 @@
+"""Recording an ordinary training job."""

@@ -1,0 +1,129 @@
+"""A process's stream in one ledger, and the thread that commits to it.
+
+Every commit happens on that thread. So Ctrl-C or a signal, which Python delivers to the main thread,
+can never cut one short, and emitting needs no lock.
+"""
+
+import os
+import queue
+import threading
+from collections import deque
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ledger.errors import LedgerError, WriteFailed
+from ledger.events.runs import RunEnd
+from ledger.meters.host import HostMeters
+from ledger.store.writer import Batches, StreamWriter, batches_of, events_as_batches, new_attempt
+
+COMMIT_INTERVAL_S = 0.4
+
+
+@dataclass(eq=False)
+class Buffer:
+    """One attempt's validated rows that are not yet committed. Once `refusal` is set it takes no more."""
+
+    run_id: str
+    attempt: int = field(default_factory=new_attempt)
+    rows: deque[Any] = field(default_factory=deque)
+    next_seq: int = 0
+    refusal: LedgerError | None = None
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self.writer = StreamWriter(folder)
+        self.failure: WriteFailed | None = None
+        self.begun = False
+        self._buffers: list[Buffer] = []
+        self._meters: HostMeters | None = None
+        self._requests: queue.SimpleQueue[tuple[Buffer | None, threading.Lock]] = queue.SimpleQueue()
+        self._thread: threading.Thread | None = None
+        self._starting = threading.RLock()
+
+    def open(self, buffer: Buffer) -> None:
+        """Take on an attempt. The meters are read first, so that their intervals cover its start."""
+        self.commit(joining=buffer)
+
+    def commit(self, timeout_s: float = -1, joining: Buffer | None = None) -> None:
+        """Wait until every row that was buffered before the call is on disk."""
+        done = threading.Lock()
+        done.acquire()
+        with self._starting:
+            self._requests.put((joining, done))
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._serve, name="trainledger", daemon=True)
+                self._thread.start()
+        if not done.acquire(timeout=timeout_s):
+            raise WriteFailed(f"{self.writer.folder}: a commit did not finish within {timeout_s} s")
+        if self.failure:
+            raise WriteFailed(*self.failure.args)
+
+    def _serve(self) -> None:
+        while self._buffers or not self._retire():
+            try:
+                requests = [self._requests.get(timeout=COMMIT_INTERVAL_S)]
+            except queue.Empty:
+                requests = []
+            while not self._requests.empty():
+                requests.append(self._requests.get())
+            self._buffers += [joining for joining, _ in requests if joining]
+            try:
+                self._write()
+            except Exception as error:
+                self._fail(error)
+            for _, done in requests:
+                done.release()
+
+    def _retire(self) -> bool:
+        """With no run open the thread ends, and the next run starts another."""
+        with self._starting:
+            if self._requests.empty():
+                self._thread = self._meters = None
+            return self._thread is None
+
+    def _write(self) -> None:
+        if self.failure:
+            raise self.failure
+        batches = [batch for buffer in list(self._buffers) for batch in self._drain(buffer)]
+        if self._meters is None:
+            self._meters = HostMeters()
+        if self._meters:
+            batches += events_as_batches(self._meters.read())
+        if batches:
+            self.writer.commit(batches)
+            self.begun = True
+        elif self.begun:
+            self.writer.heartbeat()
+
+    def _drain(self, buffer: Buffer) -> Batches:
+        take = buffer.rows.popleft
+        rows = [take() for _ in range(len(buffer.rows))]
+        if buffer.refusal:
+            end = next((index for index, row in enumerate(rows) if row.kind is RunEnd), None)
+            if end is not None:
+                del rows[end + 1 :]  # Those raced with `close`, and their callers were told so.
+                self._buffers.remove(buffer)
+        first_seq, buffer.next_seq = buffer.next_seq, buffer.next_seq + len(rows)
+        return batches_of(rows, buffer.run_id, buffer.attempt, first_seq)
+
+    def _fail(self, error: Exception) -> None:
+        known = isinstance(error, WriteFailed)
+        self.failure = WriteFailed(str(error) if known else f"{self.writer.folder}: cannot commit: {error!r}")
+        while self._buffers:
+            self._buffers.pop().refusal = self.failure
+
+
+_journals: dict[Path, Journal] = {}
+os.register_at_fork(after_in_child=_journals.clear)
+
+
+def journal_for(folder: Path) -> Journal:
+    """This process's journal there, so that many runs make one stream. One that broke is replaced."""
+    journal = _journals.get(folder)
+    if journal is None:
+        return _journals.setdefault(folder, Journal(folder))
+    if journal.failure or (journal.begun and not journal.writer.folder.exists()):
+        journal = _journals[folder] = Journal(folder)
+    return journal

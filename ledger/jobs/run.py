@@ -1,0 +1,220 @@
+"""A run of an ordinary job."""
+
+import json
+import secrets
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from time import time_ns
+from types import TracebackType
+from typing import Any, NoReturn, Self
+
+import msgspec
+
+from ledger.environment import this_environment
+from ledger.errors import BadInput, WriteFailed
+from ledger.events.event import Event, tag_of
+from ledger.events.runs import Environment, PlannedRun, Registration, RunEnd, RunStart, Status
+from ledger.events.state import Blob
+from ledger.events.work import Scalars
+from ledger.jobs.journal import Buffer, journal_for
+from ledger.jobs.shutdown import ending_for, open_runs
+from ledger.orders import parse_order
+from ledger.store.reader import Folder
+from ledger.store.rows import to_row
+from ledger.store.schema import schema_of
+
+MAX_PENDING_EVENTS = 32_768
+NOT_FOR_JOBS = (Registration, PlannedRun, RunStart, RunEnd, Environment, Blob)
+
+
+class Run:
+    """An open run, from `start_run`. Any thread may use it. Leaving its `with` block ends it."""
+
+    def __init__(self, folder: Path, run_id: str, start: RunStart) -> None:
+        checked = to_row(start, 0)
+        self.id = run_id
+        self.rank: int = checked.rank
+        self.world_size: int = checked.world_size
+        self.resume_from: int | None = checked.resume_from
+        self.order: tuple[str, ...] = checked.order
+        if self.rank >= self.world_size:
+            raise BadInput(f"rank {self.rank} needs a world_size above it, found {self.world_size}")
+        self.terminated = False
+        self._buffer = Buffer(run_id)
+        self._kinds: set[type[Event]] = set()
+        self._callbacks: list[Callable[[], object]] = []
+        self._unended = [True]  # Popping it is the one atomic way to decide who ends the run.
+        environment = this_environment()
+        self._journal = journal_for(folder)
+        self._journal.open(self._buffer)
+        self._buffer.rows.extend([to_row(event, time_ns()) for event in (start, environment)])
+        self.commit()
+        open_runs.add(self)
+
+    def emit(self, event: Event) -> None:
+        """Record an event. A bad one raises here and changes nothing. Waits if the disk is far behind."""
+        row = to_row(event, time_ns())
+        buffer = self._buffer
+        if type(event) not in self._kinds:
+            self._admit(type(event))
+        if buffer.refusal:
+            self._refuse()
+        buffer.rows.append(row)
+        if buffer.refusal or len(buffer.rows) >= MAX_PENDING_EVENTS:
+            self.commit()
+
+    def log(self, step: int, values: Mapping[str, Any]) -> None:
+        """Record free numbers at a step. They appear in the view `metrics`."""
+        if not hasattr(values, "items"):
+            raise BadInput(
+                f"log(step, values): expected a dict of names and numbers, found {type(values).__name__}"
+            )
+        numbers = [value if type(value) is float else _number(name, value) for name, value in values.items()]
+        self.emit(Scalars(step, tuple(values), tuple(numbers)))
+
+    def commit(self) -> None:
+        """On return, everything emitted so far survives a power cut."""
+        if self._buffer.refusal:
+            self._refuse()
+        self._journal.commit()
+
+    def before_close(self, callback: Callable[[], object]) -> None:
+        """Have `callback` called while the run can still take its last events."""
+        self._callbacks.append(callback)
+
+    def close(self, status: Status = "completed", reason: str | None = None) -> None:
+        """End the run, and commit. Later calls do nothing."""
+        to_row(RunEnd(status, reason), 0)
+        self.end(status, reason)
+
+    def end(self, status: Status, reason: str | None, timeout_s: float = -1) -> None:
+        try:
+            self._unended.pop()
+        except IndexError:
+            return
+        if self.terminated:
+            status, reason = "terminated", "SIGTERM"
+        try:
+            while self._callbacks and not self._buffer.refusal:
+                self._callbacks.pop()()
+        finally:
+            self._buffer.refusal = self._buffer.refusal or BadInput(f"run {self.id} has ended")
+            self._buffer.rows.append(to_row(RunEnd(status, reason), time_ns()))
+            try:
+                self._journal.commit(timeout_s)
+            finally:
+                open_runs.discard(self)
+
+    def disown(self) -> None:
+        self._unended.clear()
+        self._buffer.rows.clear()
+        self._buffer.refusal = BadInput(
+            f"run {self.id} belongs to the process that this one was forked from. "
+            "Emit from there, or call start_run here for a stream of this process's own"
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            self.end(*ending_for(error))
+        except WriteFailed as failure:
+            if not isinstance(error, Exception):
+                raise
+            if not isinstance(error, WriteFailed):
+                error.add_note(f"trainledger could not record this: {failure}")
+
+    def __reduce__(self) -> NoReturn:
+        raise BadInput(
+            f"run {self.id} cannot be pickled. Pass its id, and call start_run in the other process"
+        )
+
+    def _admit(self, kind: type[Event]) -> None:
+        if kind in NOT_FOR_JOBS:
+            raise BadInput(f"a job cannot emit {kind.__name__}; the ledger writes those itself")
+        self._journal.writer.declare(tag_of(kind), schema_of(kind))
+        self._kinds.add(kind)
+
+    def _refuse(self) -> None:
+        if refusal := self._buffer.refusal:
+            raise type(refusal)(*refusal.args)
+
+
+def _number(name: str, value: Any) -> float | None:
+    try:
+        number = value.item() if hasattr(value, "item") else value
+        if isinstance(number, str | bytes):
+            raise TypeError
+        return None if number is None else float(number)
+    except (TypeError, ValueError, RuntimeError, OverflowError):
+        raise BadInput(f"log: {name!r} should be one number, found {type(value).__name__}") from None
+
+
+def start_run(
+    folder: Folder,
+    *,
+    method: str | None = None,
+    seed: int | None = None,
+    order: Sequence[str] = (),
+    name: str | None = None,
+    config: object = None,
+    study: str | None = None,
+    family: str | None = None,
+    stage: str | None = None,
+    run_id: str | None = None,
+    resume_from: int | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+) -> Run:
+    """Start recording a run in a ledger, which is created if need be.
+
+    Giving the `run_id` of an earlier run adds an attempt to it; `resume_from` is then the first step to be
+    done again. Ranks share a run by giving one `run_id`. `rank` and `world_size` then default to those of
+    `torch.distributed`.
+    """
+    if run_id is None and (resume_from is not None or world_size not in (None, 1)):
+        raise BadInput("resume_from and world_size need the run_id of the run to resume or share")
+    if run_id is not None and not (isinstance(run_id, str) and 0 < len(run_id) <= 200):
+        raise BadInput(f"run_id: expected text of 1 to 200 characters, found {run_id!r}")
+    own_rank, own_world_size = _distributed_place() if run_id else (0, 1)
+    start = RunStart(
+        study=study,
+        family=family,
+        stage=stage,
+        method=method,
+        order=parse_order(order) if isinstance(order, str) else order,  # type: ignore[arg-type]
+        seed=seed,
+        name=name,
+        config=None if config is None else _config_text(config),
+        rank=own_rank if rank is None else rank,
+        world_size=own_world_size if world_size is None else world_size,
+        resume_from=resume_from,
+    )
+    return Run(Path(folder).resolve(), run_id or secrets.token_hex(8), start)
+
+
+def _distributed_place() -> tuple[int, int]:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return 0, 1
+
+
+def _config_text(config: object) -> str:
+    """As JSON. Dataclasses, argparse results and arrays keep their structure; other objects become text."""
+
+    def plain(value: Any) -> Any:
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        if isinstance(value, Mapping):
+            return dict(value)
+        return vars(value) if type(value).__name__.endswith("Namespace") else str(value)
+
+    try:
+        return json.dumps(msgspec.to_builtins(config, str_keys=True, enc_hook=plain), ensure_ascii=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise BadInput(f"config cannot be written as JSON: {error}") from None
