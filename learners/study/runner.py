@@ -13,6 +13,7 @@ from learners.study.groups import Runs, lane_groups, new_attempts
 from learners.workers import WorkerLost, Workers
 from ledger.environment import this_environment
 from ledger.events.runs import Environment
+from ledger.jobs.metering import metering
 from ledger.store.reader import Ledger
 from ledger.store.writer import StreamWriter
 
@@ -64,13 +65,13 @@ def run_missing(
             break
         done = len(runs) - len(missing)
         progress(done, len(runs))
-        for group, result in pool.map(
-            _run_group, assignment, lane_groups(experiment, missing, lanes, pool.count)
-        ):
-            if isinstance(result, WorkerLost):
-                lost = result
-            else:
-                progress(done := done + len(group), len(runs))
+        groups = lane_groups(experiment, missing, lanes, pool.count)
+        with metering(folder):
+            for group, result in pool.map(_run_group, assignment, groups):
+                if isinstance(result, WorkerLost):
+                    lost = result
+                else:
+                    progress(done := done + len(group), len(runs))
         ledger.refresh()
         ended = endings(ledger)
     statuses = [ended.get(run_id) for run_id in runs]

@@ -9,7 +9,7 @@ import warnings
 import typer
 
 from ledger.errors import BadInput, LedgerError, WriteFailed
-from trainledger.cli import integrity, querying, reviewing, studies
+from trainledger.cli import integrity, querying, reviewing, streaming, studies
 from trainledger.cli.output import BAD_INPUT, CHECK_FAILED, note
 
 app = typer.Typer(
@@ -21,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (studies, querying, integrity, reviewing):
+for commands in (studies, querying, streaming, integrity, reviewing):
     app.add_typer(commands.app)
 
 

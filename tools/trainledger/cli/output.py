@@ -54,7 +54,7 @@ def print_rows(names: Sequence[str], rows: Sequence[Sequence[Any]], format: Form
         lines = (json_text(dict(zip(keys, row, strict=True))) for row in rows)
         print("[" + ",\n ".join(lines) + "]")
     elif format is Format.CSV:
-        csv.writer(sys.stdout, lineterminator="\n").writerows(map(_csv_cell, row) for row in (names, *rows))
+        csv.writer(sys.stdout, lineterminator="\n").writerows(map(csv_cell, row) for row in (names, *rows))
     elif names:
         _print_aligned(names, rows)
 
@@ -74,7 +74,7 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def _csv_cell(value: Any) -> Any:
+def csv_cell(value: Any) -> Any:
     if isinstance(value, str):
         # A spreadsheet would run it as a formula.
         text = f"'{value}" if value.startswith(_FORMULA_STARTS) else value

@@ -1,0 +1,41 @@
+"""Ledgers that a release wrote. They are never regenerated: each must open, whole, for good."""
+
+import math
+import shutil
+from pathlib import Path
+
+import trainledger as tl
+from tests.studies import rows
+
+FORMAT_1 = Path(__file__).parent / "released/format1"
+FORMAT_1_SEAL = "643356ac836ea133399eb65a1c120cbe1d25ff61e7ce66272c8fbf25b070167b"
+
+
+def test_a_job_in_format_1_opens():
+    assert tl.verify(FORMAT_1, seal=FORMAT_1_SEAL).uncommitted_bytes == {}
+
+    def values(sql):
+        return [
+            tuple(row.values())
+            for row in rows(FORMAT_1, f"select * exclude run_id from ({sql}) where run_id = 'job'")
+        ]
+
+    assert values("select run_id, status, task_order, seed from runs") == [
+        ("completed", "a>b", 17982163893102248868)
+    ]
+    assert values("select run_id, n_data, n_updates, n_eval from budget") == [(64, 2, 4)]
+    assert values("select run_id, post, final from task_outcomes where task = 'a'") == [(0.875, 0.75)]
+    assert values("select run_id, flops from forwards") == [(10**24,)] * 2
+    assert values("select run_id, isnan(loss) from updates where step = 1") == [(True,)]
+    assert values("select run_id, size_bytes from team.upload") == [(7,)]
+    ((zero,),) = values("select run_id, value from metrics where name = '𝔼(X)' and step = 0")
+    assert math.copysign(1, zero) == -1
+
+
+def test_a_newer_format_is_refused_by_readers_and_writers(cli, tmp_path):
+    newer = shutil.copytree(FORMAT_1, tmp_path / "newer")
+    (newer / "ledger.json").write_text('{"format":2}')
+    for command in (["sql", newer, "from runs"], ["verify", newer], ["run", "quickstart", newer]):
+        outcome = cli(*command)
+        assert outcome.status == 2
+        assert "written in format 2, but this trainledger reads up to format 1" in outcome.err

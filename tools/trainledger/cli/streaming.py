@@ -1,0 +1,111 @@
+"""Commands for jobs in other languages, and for watching any job."""
+
+import csv
+import json
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from ledger.following import Follower, Row
+from ledger.jobs import ingest as ingesting
+from ledger.jobs.lines import Start, line_schema
+from ledger.store.reader import Ledger
+from trainledger.cli.options import Format, FormatOption, LedgerArgument
+from trainledger.cli.output import csv_cell, json_text, note, printable
+
+app = typer.Typer()
+
+_POLL_INTERVAL_S = 0.2
+_HEADER = ("time_ns", "run_id", "attempt", "seq", "kind")
+
+
+@app.command()
+def ingest(
+    ledger: LedgerArgument,
+    run_id: Annotated[
+        str | None, typer.Option(help="The run for lines that name none. Default: new.")
+    ] = None,
+    method: Annotated[str | None, typer.Option(help="The run's method.")] = None,
+    seed: Annotated[int | None, typer.Option(help="The run's seed.")] = None,
+    name: Annotated[str | None, typer.Option(help="The run's name.")] = None,
+) -> None:
+    """Append JSON Lines from standard input as they arrive, and print the ids of their runs.
+
+    Example: echo '{"kind": "log", "step": 0, "values": {"loss": 0.3}}' | trainledger ingest runs
+    """
+    counts = ingesting.ingest(sys.stdin.buffer, ledger, run_id, Start(method=method, seed=seed, name=name))
+    for each in counts:
+        print(printable(each))
+    note(f"Recorded {sum(counts.values()):,} events in {len(counts):,} runs.")
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of the lines that `ingest` takes.
+
+    Example: trainledger schema > lines.schema.json
+    """
+    print(json.dumps(line_schema(), indent=2))
+
+
+@app.command()
+def tail(
+    ledger: LedgerArgument,
+    last: Annotated[
+        int, typer.Option("--last", "-n", min=0, help="Begin with this many earlier events.")
+    ] = 10,
+    follow: Annotated[bool, typer.Option(help="Wait for more, until Ctrl-C.")] = True,
+    kind: Annotated[list[str] | None, typer.Option(help="Only this kind. Repeatable.")] = None,
+    run: Annotated[str, typer.Option(metavar="ID", help="Only this run.")] = "",
+    format: FormatOption = Format.TABLE,
+) -> None:
+    """Follow events as they are committed.
+
+    Example: trainledger tail runs --kind scalars --kind evaluation
+    """
+    follower = Follower(Ledger(ledger), kind or (), run)
+
+    def events() -> Iterator[Row]:
+        yield from follower.latest(last)
+        while follow:
+            sys.stdout.flush()
+            time.sleep(_POLL_INTERVAL_S)
+            yield from follower.news()
+
+    with suppress(KeyboardInterrupt):
+        {Format.TABLE: _print_lines, Format.CSV: _print_csv, Format.JSON: _print_array}[format](events())
+
+
+def _fields(row: Row) -> Row:
+    if row["kind"] == "scalars":
+        return {"step": row["step"], **dict(zip(row["names"] or (), row["values"] or (), strict=False))}
+    return {name: value for name, value in row.items() if name not in _HEADER and value not in (None, [])}
+
+
+def _print_lines(events: Iterator[Row]) -> None:
+    for row in events:
+        when = datetime.fromtimestamp((row["time_ns"] or 0) / 1e9).time().isoformat("milliseconds")
+        fields = " ".join(f"{name}={json_text(value)[:100]}" for name, value in _fields(row).items())
+        print(printable(f"{when}  {row['run_id'] or '-'}  {row['kind']}  {fields}").replace("\n", "\\n"))
+
+
+def _print_csv(events: Iterator[Row]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow([*_HEADER, "fields"])
+    for row in events:
+        writer.writerow(map(csv_cell, [*(row[name] for name in _HEADER), _fields(row)]))
+
+
+def _print_array(events: Iterator[Row]) -> None:
+    """An event to a line. The array is closed however the command ends."""
+    print("[")
+    try:
+        for index, row in enumerate(events):
+            print("," if index else " ", json_text(row), sep="")
+    finally:
+        print("]")
