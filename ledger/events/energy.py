@@ -18,9 +18,15 @@ class Meter(Event, frozen=True, tag="meter", kw_only=True):
 
 
 class Energy(Event, frozen=True, tag="energy", kw_only=True):
-    """What a meter measured between two readings. NULL energy marks a gap."""
+    """What a meter measured between two readings. NULL energy marks a gap.
+
+    A meter that reads power also gives the watts at each end. `source` identifies an imported log.
+    """
 
     meter: str
     start_ns: int
     end_ns: int
     energy_uj: Count | None
+    start_w: float | None = None
+    end_w: float | None = None
+    source: str | None = None

@@ -1,0 +1,1 @@
+"""Readers that bring other programs' files into a ledger."""

@@ -1,0 +1,58 @@
+-- Each run's energy under each meter, or each calibrated one. Each moment is split equally among its runs.
+-- A meter's running total is looked up once at each start and end, so no run is joined to its readings.
+create macro energy_of(only_calibrated) as table
+with spans as materialized (
+    select meter, grade, run_id, start_ns, end_ns, sees_whole_run from spans_of(only_calibrated)
+),
+changes as (
+    select meter, time_ns, sum(sum(change)) over (partition by meter order by time_ns) as n_runs
+    from (select meter, unnest([start_ns, end_ns]) as time_ns, unnest([1, -1]) as change from spans)
+    group by meter, time_ns
+),
+dials as (
+    select
+        changes.meter, time_ns, n_runs,
+        least(time_ns, end_ns) - start_ns as inside_ns,
+        coalesce(earlier_ns + inside_ns, 0) as measured_ns,
+        coalesce(
+            earlier_uj + energy_within(energy_uj, inside_ns / (end_ns - start_ns), start_w, end_w), 0
+        ) as measured_uj,
+        -- Gap k follows stretch k. These are the first gap after this moment and the last one before it.
+        coalesce(stretch, 0) as next_gap,
+        coalesce(stretch - (time_ns <= end_ns)::int, 0) as last_gap
+    from changes
+    asof left join intervals_of(only_calibrated) as intervals
+        on changes.meter = intervals.meter and time_ns >= start_ns
+),
+slices as (
+    select
+        meter, time_ns, measured_ns, next_gap, last_gap,
+        -- Whole picojoules, so that the running sum is exact.
+        (measured_uj - lag(measured_uj) over timeline) * 1000000
+            // nullif(lag(n_runs) over timeline, 0) as share_pj,
+        lag(n_runs) over timeline > 1 and measured_ns > lag(measured_ns) over timeline as shared
+    from dials
+    window timeline as (partition by meter order by time_ns)
+),
+running as materialized (
+    select
+        meter, time_ns, measured_ns, next_gap, last_gap,
+        sum(coalesce(share_pj, 0)) over timeline as share_pj,
+        count(*) filter (shared) over timeline as n_shared
+    from slices
+    window timeline as (partition by meter order by time_ns)
+)
+select
+    run_id, spans.meter, grade,
+    sum(closing.share_pj - opening.share_pj) / 1e12 as joules,
+    sum(closing.measured_ns - opening.measured_ns) / 1e9 as seconds,
+    joules / seconds as mean_w,
+    sum(closing.measured_ns - opening.measured_ns) / sum(end_ns - start_ns) as coverage,
+    sum(closing.last_gap - opening.next_gap + 1)::bigint as n_gaps,
+    bool_or(closing.n_shared > opening.n_shared) as apportioned,
+    bool_and(sees_whole_run) as sees_whole_run
+from spans
+join running as opening on opening.meter = spans.meter and opening.time_ns = start_ns
+join running as closing on closing.meter = spans.meter and closing.time_ns = end_ns
+group by run_id, spans.meter, grade
+having sum(closing.measured_ns - opening.measured_ns) > 0;

@@ -1,0 +1,95 @@
+"""Commands that bring other programs' files into a ledger."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from trainledger.cli.options import Format, FormatOption, LedgerArgument
+from trainledger.cli.output import note, print_structs
+
+app = typer.Typer(
+    help="Bring in files from elsewhere. What the ledger already holds is not added again.\n\n"
+    "Example: trainledger import power gpus.csv runs",
+    no_args_is_help=True,
+)
+
+
+def _text(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help)
+
+
+def _notice(message: str) -> None:
+    note(f"notice: {message}")
+
+
+@app.command()
+def power(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="nvidia-smi's CSV, a PTDaemon log, or time and watts.")
+    ],
+    ledger: LedgerArgument,
+    meter: Annotated[str | None, _text("NAME", "The meter's name. Default: the file's.")] = None,
+    grade: Annotated[str | None, _text("NAME", "calibrated, uncalibrated or on_chip.")] = None,
+    boundary: Annotated[str | None, _text("TEXT", "What the meter measures, such as 'whole host'.")] = None,
+    calibration: Annotated[
+        str | None, _text("TEXT", "Its certificate or date. With --boundary, makes it calibrated.")
+    ] = None,
+    host: Annotated[str | None, _text("NAME", "The host that it measures. Default: every host.")] = None,
+    time_zone: Annotated[
+        str | None, _text("ZONE", "UTC, +02:00 or Europe/Paris, for times with none. Default: local.")
+    ] = None,
+    date_order: Annotated[str | None, _text("ORDER", "mdy, dmy or ymd, if the dates leave it open.")] = None,
+    start: Annotated[str | None, _text("TIME", "The date and time from which elapsed times count.")] = None,
+    time_column: Annotated[str | None, _text("NAME", "The column of times.")] = None,
+    power_column: Annotated[str | None, _text("NAME", "The column of power.")] = None,
+    device_column: Annotated[str | None, _text("NAME", "The column that tells meters apart.")] = None,
+    max_gap_s: Annotated[
+        float | None,
+        typer.Option(
+            "--max-gap",
+            metavar="SECONDS",
+            help="A longer step is a gap. Default: five times the median step, and at least 2.",
+        ),
+    ] = None,
+    format: FormatOption = Format.TABLE,
+) -> None:
+    """Import a power meter's log. Views match it to runs by time.
+
+    Example: trainledger import power wall.csv runs --boundary "whole host" --calibration "certificate 4711"
+    """
+    from ledger.importers.power import ImportedMeter, import_power
+
+    meters = import_power(
+        file,
+        ledger,
+        meter=meter,
+        grade=grade,
+        boundary=boundary,
+        calibration=calibration,
+        host=host,
+        time_zone=time_zone,
+        date_order=date_order,
+        start=start,
+        time_column=time_column,
+        power_column=power_column,
+        device_column=device_column,
+        max_gap_s=max_gap_s,
+        notify=_notice,
+    )
+    print_structs(ImportedMeter, meters, format)
+
+
+@app.command()
+def tensorboard(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="An event file, or a log folder.")],
+    ledger: LedgerArgument,
+    format: FormatOption = Format.TABLE,
+) -> None:
+    """Import TensorBoard's scalars into the view `metrics`, with one run for each folder.
+
+    Example: trainledger import tensorboard lightning_logs runs
+    """
+    from ledger.importers.tensorboard import ImportedRun, import_tensorboard
+
+    print_structs(ImportedRun, import_tensorboard(file, ledger, notify=_notice), format)
