@@ -10,10 +10,8 @@ with readings as (
             rows between unbounded preceding and 1 preceding
         ) as counted_until_ns
     from energy_readings
-    -- With no such meter the right side is empty, and DuckDB abandons the scan.
-    semi join (select meter from declared_meters where grade = 'calibrated' or not only_calibrated)
-        using (meter)
     where energy_uj is not null and end_ns > start_ns
+        and (not only_calibrated or meter in (select meter from declared_meters where grade = 'calibrated'))
 ),
 cut as (
     select

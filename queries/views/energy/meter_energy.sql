@@ -13,4 +13,4 @@ select
     measured_ns / (last_ns - first_ns) as coverage, n_gaps, first_ns as start_ns, last_ns as end_ns,
     boundary, calibration, host
 from declared_meters
-left join totals using (meter);
+full join totals using (meter);
