@@ -44,8 +44,8 @@ class LightningLogger(pl.loggers.Logger):
         return self._run.id
 
     @property
-    def experiment(self) -> Run:
-        """The open run, for events of your own: `self.logger.experiment.emit(...)`."""
+    def run(self) -> Run:
+        """For events of your own. Lightning would read an `experiment` before it knows the first step."""
         return self._run.open()
 
     def log_hyperparams(self, params: dict[str, Any] | Namespace, *args: Any, **kwargs: Any) -> None:

@@ -20,7 +20,7 @@ def _step(scaler: GradScaler, optimizer: Optimizer, *args: Any, **kwargs: Any) -
     inner = innermost(optimizer)
     if inner not in _listeners:
         return _UNWRAPPED(scaler, optimizer, *args, **kwargs)
-    calls = []
+    calls: list[None] = []
     with inner.register_step_pre_hook(lambda *_: calls.append(None)):
         result = _UNWRAPPED(scaler, optimizer, *args, **kwargs)
     if not calls:
@@ -43,7 +43,7 @@ def on_withheld_step(optimizer: Optimizer, listener: Callable[[Optimizer], None]
         _listeners[optimizer].remove(listener)
         if not _listeners[optimizer]:
             del _listeners[optimizer]
-        if not _listeners and GradScaler.step is _step:
+        if not _listeners and GradScaler.step is _step:  # type: ignore[comparison-overlap]
             GradScaler.step = _UNWRAPPED  # type: ignore[method-assign]
 
     _listeners.setdefault(optimizer, []).append(listener)

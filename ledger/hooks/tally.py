@@ -153,9 +153,10 @@ class Tally:
         if (self._buffer.refusal or len(rows) >= MAX_PENDING_EVENTS) and not self._is_open():
             return
         if purpose == TRAIN and (self._seen_in_closure is None or self._is_new_in_closure(digest)):
-            ids, self._example_ids, self._presented = self._example_ids, None, True
+            ids, self._example_ids = self._example_ids, None
             if ids is not None and len(ids) != examples:
                 raise BadInput(f"step {step}: {len(ids)} example ids were given for {examples} examples")
+            self._presented = True
             rows.append(_exposure(task, examples, step, digest, ids, now_ns))
         rows.append(_forward(task, examples, purpose, step, None, now_ns))
         read_bytes, batch_bytes = self._weights_bytes + input_bytes, input_bytes + output_bytes

@@ -90,7 +90,7 @@ class Watch(Tally):
     def _new_carrier(self, examples: int) -> Tensor:
         """A node takes its hooks from any tensor. Reusing one saves most of the cost of `register_hook`."""
         carrier = torch.empty(0)
-        carrier._backward_hooks = {0: partial(self._backward, examples, TRAIN)}  # type: ignore[assignment]
+        carrier._backward_hooks = {0: partial(self._backward, examples, TRAIN)}
         return carrier
 
     def _count(self, model: nn.Module, args: Any, kwargs: dict[str, Any], output: Any) -> None:
@@ -132,16 +132,17 @@ class Watch(Tally):
 class _Hook:
     """A model's hook that stays out of compiled graphs, and does nothing in a copy of the model."""
 
-    __slots__ = ("_call",)
+    __slots__ = ("_call", "_call_uncompiled")
 
     def __init__(self, call: Callable[..., None]) -> None:
         self._call = call
+        self._call_uncompiled = torch.compiler.disable(call)
 
     def __call__(self, *arguments: Any) -> None:
         if not is_dynamo_compiling():
             self._call(*arguments)
         elif not torch.compiler.is_exporting():
-            torch._disable_dynamo(self._call)(*arguments)
+            self._call_uncompiled(*arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # `().__init__` takes anything and returns None. Being built in, it loads without this package.
