@@ -51,9 +51,9 @@ class LightningLogger(pl.loggers.Logger):
     def log_hyperparams(self, params: dict[str, Any] | Namespace, *args: Any, **kwargs: Any) -> None:
         self._run.config.update(vars(params) if isinstance(params, Namespace) else params)
 
-    def log_graph(self, model: pl.LightningModule, input_array: Any = None) -> None:
+    def log_graph(self, model: Any, input_array: Any = None) -> None:
         """The one call in which Lightning shows a logger its trainer, on every rank, before the work."""
-        callbacks = model.trainer.callbacks  # type: ignore[attr-defined]
+        callbacks = model.trainer.callbacks
         if self._counter not in callbacks:
             callbacks.insert(0, self._counter)
         self._run.share()
