@@ -91,7 +91,7 @@ def read_power_log(path: Path, columns: Columns, clock: Clock, notify: Callable[
 
 
 def _is_ptdaemon(keys: list[str]) -> bool:
-    return len(keys) > 3 and (keys[0], keys[2]) == ("time", "watts") and keys[1][:1].isdigit()
+    return len(keys) > 3 and keys[2] == "watts" and keys[1][:1].isdigit()
 
 
 def _time_columns(keys: list[str], columns: Columns) -> list[int]:
@@ -137,8 +137,8 @@ def _cells(
     lines, stamps, powers, devices = [], [], [], []
     short = None
     for line, cells in table.rows(with_header=is_ptdaemon):
-        if is_ptdaemon and cells[0].lower() != "time":
-            continue
+        if is_ptdaemon and cells[0].lower() != "time" and "watts" not in map(str.lower, cells[2:3]):
+            continue  # The daemon's own messages.
         if short or (not is_ptdaemon and any(cells[len(table.header) :])):
             line, found = short or (line, len(cells))
             raise table.refusal(line, f"expected {len(table.header)} cells, found {found}")

@@ -9,9 +9,23 @@ changes as (
     from (select meter, unnest([start_ns, end_ns]) as time_ns, unnest([1, -1]) as change from spans)
     group by meter, time_ns
 ),
+intervals as materialized (
+    select meter, start_ns, end_ns, energy_uj, start_w, end_w, stretch, earlier_uj, earlier_ns
+    from intervals_of(only_calibrated)
+),
+-- Not an ASOF join: DuckDB cannot see how many events there are, and would compare every pair.
+located as (
+    select
+        meter, time_ns, n_runs,
+        max(start_ns) over (
+            partition by meter order by time_ns, start_ns nulls last rows unbounded preceding
+        ) as interval_ns
+    from (from changes union all by name select meter, start_ns as time_ns, start_ns from intervals)
+    qualify n_runs is not null
+),
 dials as (
     select
-        changes.meter, time_ns, n_runs,
+        located.meter, time_ns, n_runs,
         least(time_ns, end_ns) - start_ns as inside_ns,
         coalesce(earlier_ns + inside_ns, 0) as measured_ns,
         coalesce(
@@ -20,9 +34,8 @@ dials as (
         -- Gap k follows stretch k. These are the first gap after this moment and the last one before it.
         coalesce(stretch, 0) as next_gap,
         coalesce(stretch - (time_ns <= end_ns)::int, 0) as last_gap
-    from changes
-    asof left join intervals_of(only_calibrated) as intervals
-        on changes.meter = intervals.meter and time_ns >= start_ns
+    from intervals
+    right join located on located.meter = intervals.meter and interval_ns = start_ns
 ),
 slices as (
     select
