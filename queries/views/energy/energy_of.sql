@@ -1,12 +1,14 @@
 -- Each run's energy under each meter, or each calibrated one. Each moment is split equally among its runs.
 -- A meter's running total is looked up once at each start and end, so no run is joined to its readings.
 create macro energy_of(only_calibrated) as table
-with spans as materialized (
-    select meter, grade, run_id, start_ns, end_ns, sees_whole_run from spans_of(only_calibrated)
+with edges as materialized (
+    select
+        meter, grade, run_id, sees_whole_run, unnest([start_ns, end_ns]) as time_ns, unnest([1, -1]) as change
+    from spans_of(only_calibrated)
 ),
 changes as (
     select meter, time_ns, sum(sum(change)) over (partition by meter order by time_ns) as n_runs
-    from (select meter, unnest([start_ns, end_ns]) as time_ns, unnest([1, -1]) as change from spans)
+    from edges
     group by meter, time_ns
 ),
 intervals as materialized (
@@ -47,7 +49,7 @@ slices as (
     from dials
     window timeline as (partition by meter order by time_ns)
 ),
-running as materialized (
+running as (
     select
         meter, time_ns, measured_ns, next_gap, last_gap,
         sum(coalesce(share_pj, 0)) over timeline as share_pj,
@@ -56,16 +58,15 @@ running as materialized (
     window timeline as (partition by meter order by time_ns)
 )
 select
-    run_id, spans.meter, grade,
-    sum(closing.share_pj - opening.share_pj) / 1e12 as joules,
-    sum(closing.measured_ns - opening.measured_ns) / 1e9 as seconds,
+    run_id, meter, grade,
+    sum(-change * share_pj) / 1e12 as joules,
+    -sum(change * measured_ns) / 1e9 as seconds,
     joules / seconds as mean_w,
-    sum(closing.measured_ns - opening.measured_ns) / sum(end_ns - start_ns) as coverage,
-    sum(closing.last_gap - opening.next_gap + 1)::bigint as n_gaps,
-    bool_or(closing.n_shared > opening.n_shared) as apportioned,
+    sum(change * measured_ns) / sum(change * time_ns) as coverage,
+    sum(if(change = 1, -next_gap, last_gap + 1))::bigint as n_gaps,
+    -sum(change * n_shared) > 0 as apportioned,
     bool_and(sees_whole_run) as sees_whole_run
-from spans
-join running as opening on opening.meter = spans.meter and opening.time_ns = start_ns
-join running as closing on closing.meter = spans.meter and closing.time_ns = end_ns
-group by run_id, spans.meter, grade
-having sum(closing.measured_ns - opening.measured_ns) > 0;
+from edges
+join running using (meter, time_ns)
+group by run_id, meter, grade
+having -sum(change * measured_ns) > 0;
