@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from learners import keyed
+from ledger import keyed
 
 
 @cache

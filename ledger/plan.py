@@ -17,6 +17,7 @@ MAX_TASKS = 100
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Positive = Annotated[int, Meta(ge=1, le=2**62)]
+Duration = Annotated[int, Meta(ge=1, le=10**12)]
 Width = Annotated[int, Meta(ge=1, le=65_536)]
 
 
@@ -34,6 +35,10 @@ class Family(Section, frozen=True):
     validation: Annotated[float, Meta(ge=0, lt=1)] = 0.2
     train_examples: Positive | None = None
     seed: Seed = 0
+    overlap: Share | None = None
+    conflict: Share | None = None
+    rarity: Annotated[float, Meta(ge=0, lt=1)] | None = None
+    difficulty: Share | None = None
 
 
 class Training(Section, frozen=True):
@@ -45,9 +50,49 @@ class Training(Section, frozen=True):
 
 
 class Scoring(Section, frozen=True):
-    """`horizon` is the position of the block after which scores are final; by default, the last."""
+    """`horizon` is the position of the block after which scores are final; by default, the last.
+
+    A task counts as learned at the first `streak` of its `probes` that reach the `threshold`.
+    """
 
     horizon: Positive | None = None
+    probes: Annotated[int, Meta(ge=0, le=1000)] = 8
+    threshold: Share = 0.9
+    streak: Positive = 2
+
+
+class Service(Section, frozen=True):
+    """`predictions` for each task fall due after training. The times are simulated."""
+
+    predictions: Annotated[int, Meta(ge=0, le=10_000)] = 16
+    ns_per_mac: Annotated[int, Meta(ge=1, le=10**4)] = 1
+    interval_ns: Duration | None = None
+    deadline_ns: Duration | None = None
+    censor_ns: Duration | None = None
+
+
+class Limits(Section, frozen=True):
+    """Ceilings on one run. A run that crosses one fails."""
+
+    total_parameters: Positive | None = None
+    active_parameters: Positive | None = None
+    n_accepted: Positive | None = None
+    n_forward: Positive | None = None
+    n_backward: Positive | None = None
+    bytes_read: Positive | None = None
+    bytes_written: Positive | None = None
+    bytes_peak: Positive | None = None
+
+
+class Tuning(Section, frozen=True):
+    """Every method's allowance: so many trials, each a pilot run on every one of these discovery seeds."""
+
+    trials: Annotated[int, Meta(ge=1, le=1000)] = 4
+    seeds: Annotated[tuple[Seed, ...], Meta(min_length=1, max_length=1000)] = (
+        1_000_000,
+        1_000_001,
+        1_000_002,
+    )
 
 
 class Stage(Section, frozen=True):
@@ -58,6 +103,10 @@ class Stage(Section, frozen=True):
     cuts: str | Annotated[tuple[str, ...], Meta(min_length=1)] = "none"
     seeds: Annotated[tuple[Seed, ...], Meta(min_length=1)] = (0, 1, 2, 3, 4)
     role: Literal["screen", "confirmation", "replication"] = "screen"
+    families: Annotated[tuple[Name, ...], Meta(min_length=1)] | None = None
+    all_orders_under: tuple[str, ...] = ()
+    repeats: Annotated[int, Meta(ge=1, le=100)] = 1
+    baseline: bool = False
 
 
 class Endpoint(Section, frozen=True):
@@ -78,6 +127,9 @@ class Study(Section, frozen=True):
     keep_data: bool = True
     training: Training = Training()
     scoring: Scoring = Scoring()
+    service: Service = Service()
+    limits: Limits = Limits()
+    tuning: Tuning = Tuning()
     methods: dict[Name, dict[str, Any]] = field(default_factory=dict)
     endpoints: dict[Name, Endpoint] = field(default_factory=dict)
 

@@ -1,7 +1,7 @@
 """What a ledger says was run, and where each run's events lie."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from learners.engine.fold import Attempt
+from learners.engine.attempts import DEPENDENT_ROLES, Attempt, dependent_attempt_id
 from ledger.errors import BadInput, CorruptLedger
 from ledger.events import KINDS
 from ledger.events.event import Event, tag_of
@@ -66,6 +66,7 @@ class Catalogue:
         ends = {attempt: event for _, attempt, event in events_of(ledger, RunEnd)}
         self.runs: dict[str, list[Recorded]] = {}
         self.lane_groups: dict[str | None, list[Recorded]] = defaultdict(list)
+        self._children: dict[str | None, list[Recorded]] = defaultdict(list)
         seen = set()
         for run_id, attempt, start in events_of(ledger, RunStart):
             if run_id is None or attempt is None or attempt in seen:
@@ -73,7 +74,10 @@ class Catalogue:
             seen.add(attempt)
             recorded = Recorded(Attempt(run_id, attempt, start), environments.get(attempt), ends.get(attempt))
             self.runs.setdefault(run_id, []).append(recorded)
-            self.lane_groups[start.lane_group].append(recorded)
+            if start.role in DEPENDENT_ROLES:
+                self._children[start.parent_id].append(recorded)
+            else:
+                self.lane_groups[start.lane_group].append(recorded)
 
     def find(self, prefix: str) -> str:
         """The run with this id, or the only one whose id begins so."""
@@ -87,6 +91,24 @@ class Catalogue:
         """A study run's first completed attempt, or failing that its last."""
         attempts = self.runs[run_id]
         return next((each for each in attempts if each.end and each.end.status == "completed"), attempts[-1])
+
+    def root(self, recorded: Recorded) -> Recorded:
+        """The attempt whose execution a pilot or member is part of. Any other is its own."""
+        run_id, attempt, start = recorded.attempt
+        parents = self.runs.get(str(start.parent_id), []) if start.role in DEPENDENT_ROLES else []
+        parent = next(
+            (each for each in parents if dependent_attempt_id(each.attempt.id, run_id) == attempt), None
+        )
+        return recorded if parent is None else self.root(parent)
+
+    def dependents(self, recorded: Recorded) -> Iterator[Recorded]:
+        for child in self._children.get(recorded.attempt.run_id, ()):
+            if child.attempt.id == dependent_attempt_id(recorded.attempt.id, child.attempt.run_id):
+                yield child
+                yield from self.dependents(child)
+
+    def emitting_runs(self) -> set[str]:
+        return {key for key, numbers in self._index[1].items() if isinstance(key, str) and numbers}
 
     def extents(self, attempts: Iterable[Attempt]) -> list[Extent]:
         """Every batch that holds an event naming one of these attempts, or its run."""
@@ -105,7 +127,10 @@ class Catalogue:
                 for stored in stream.batch_ranges(tag):
                     batch = read_batch(stream.folder, stream.schema(tag), stored, header.names)
                     run_ids, attempts = conform(batch, header, tag, stream.folder).columns
-                    for key in (*run_ids.dictionary.to_pylist(), *attempts.unique().to_pylist()):
+                    for key in (
+                        *run_ids.dictionary.take(run_ids.indices.unique()).to_pylist(),
+                        *attempts.unique().to_pylist(),
+                    ):
                         holding[key].append(len(extents))
                     extents.append(Extent(tag, stream.folder, stream.schema(tag), stored))
         return extents, holding

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from learners.engine.fold import Attempt
+from learners.engine.attempts import Attempt
 from learners.engine.state import Index
 from ledger.store.schema import TEXT
 

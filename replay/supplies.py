@@ -56,7 +56,7 @@ class Supplies:
             )
         ours = method_class(method, self.learners).version
         theirs = recorded.environment.method_version if recorded.environment else None
-        if theirs is not None and theirs != ours:
+        if theirs and theirs != ours:
             raise NotReplayable(
                 f"it was recorded by version {theirs} of {method!r}, and this is version {ours}"
             )

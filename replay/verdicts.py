@@ -35,6 +35,10 @@ class Finding(msgspec.Struct, frozen=True):
     part: str | None = None
 
 
+def worst(findings: list[Finding]) -> Finding:
+    return max(findings, key=lambda finding: SEVERITY.index(finding.verdict))
+
+
 def judge(
     run_id: str,
     attempt: int,

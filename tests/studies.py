@@ -8,10 +8,12 @@ import msgspec
 import pyarrow as pa
 
 import trainledger as tl
+from learners.engine.attempts import Attempt
 from learners.engine.execute import execute
-from learners.engine.fold import Attempt, Fold
+from learners.engine.fold import Fold
 from learners.engine.recorder import Recorder
-from learners.study.planning import planned_runs, prepare
+from learners.study.planning import prepare
+from learners.study.runs import planned_runs
 from ledger.events.runs import Environment
 from ledger.plan import Study
 from queries.connection import query
@@ -56,6 +58,11 @@ def rows(ledger, sql, *others):
 def experiment_and_attempts(document, folder=Path()):
     experiment = prepare(msgspec.convert(document, Study), folder)
     runs = planned_runs(experiment.plan, "0" * 64)
+    runs = {  # A curriculum gets a fixed order in place of its search.
+        run_id: msgspec.structs.replace(start, order=start.order or tuple("cadb"))
+        for run_id, start in runs.items()
+        if start.role == "planned"
+    }
     return experiment, [Attempt(run_id, number, start) for number, (run_id, start) in enumerate(runs.items())]
 
 
@@ -71,5 +78,5 @@ def events_of(experiment, attempts):
         for tag, batch in new:
             batches[tag].append(batch)
 
-    execute(experiment, attempts, Environment("", "", ""), sink)
+    execute(experiment, attempts, Environment("", "", ""), Recorder(sink))
     return defaultdict(list, {tag: pa.Table.from_batches(same).to_pylist() for tag, same in batches.items()})

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from learners import keyed
+from ledger import keyed
 
 
 @dataclass(frozen=True)

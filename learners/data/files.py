@@ -31,6 +31,11 @@ def read_examples(path: Path) -> Splits:
         splits[split] = _checked(
             arrays[names[0]], arrays[names[1]], f"{path}: {names[0]}", f"{path}: {names[1]}"
         )
+    in_bytes = {
+        name: arrays[name].dtype == np.uint8 for name in arrays if name[:2] == "x_" and arrays[name].size
+    }
+    if len(set(in_bytes.values())) > 1:
+        raise BadInput(f"{path}: only some of {', '.join(in_bytes)} are uint8, which alone is divided by 255")
     shapes = {split: examples.x.shape[1:] for split, examples in splits.items()}
     if len(set(shapes.values())) > 1:
         raise BadInput(f"{path}: expected one shape of example, found {shapes}")

@@ -21,9 +21,12 @@ CALIBRATION_BINS = 10
 Predictor = Callable[[Tensor], Tensor]
 
 
+def told_task(learner: Learner, task: str) -> str | None:
+    return task if learner.setup.head_width < learner.setup.outputs else None
+
+
 def predictor(learner: Learner, state: State, task: str, lanes: Lanes) -> Predictor:
-    told = task if learner.setup.head_width < learner.setup.outputs else None
-    return lambda x: learner.predict(state, x, told, lanes)
+    return lambda x: learner.predict(state, x, told_task(learner, task), lanes)
 
 
 def logits_on(split: Split, predict: Predictor, head_width: int, lanes: Lanes) -> Tensor:

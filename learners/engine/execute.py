@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import torch
 
+from learners.engine.attempts import Attempt
 from learners.engine.experiment import Experiment
-from learners.engine.fold import Attempt, Fold
-from learners.engine.lanes import Lanes
-from learners.engine.recorder import Recorder, Sink
-from ledger.errors import WriteFailed
+from learners.engine.fold import Fold
+from learners.engine.recorder import Recorder
+from learners.engine.search import search
 from ledger.events.runs import Environment
 
 
@@ -17,17 +17,17 @@ class Abandon(BaseException):
     """Raised by a sink that wants no more events."""
 
 
-def execute(experiment: Experiment, attempts: Sequence[Attempt], origin: Environment, sink: Sink) -> None:
-    recorder = Recorder(sink)
-    fold = Fold(experiment, attempts, recorder)
+def execute(
+    experiment: Experiment, attempts: Sequence[Attempt], origin: Environment, recorder: Recorder
+) -> None:
     with suppress(Abandon), torch.no_grad():
-        fold.announce(experiment.environment(fold.learner, origin))
-        try:
-            for _ in fold.boundaries(fold.initial()):
+        if attempts[0].start.role == "search":
+            for attempt in attempts:
+                search(experiment, attempt, origin, recorder)
+        else:
+            fold = Fold(experiment, attempts, recorder)
+            fold.announce(origin)
+            for _ in fold.boundaries():
                 pass
-        except (WriteFailed, MemoryError):
-            raise  # The machine's fault and not the run's, so the run is left to be tried again.
-        except Exception as error:
-            Lanes(fold.roster, fold.everyone).fail(fold.everyone >= 0, f"{type(error).__name__}: {error}")
-        fold.conclude()
+            fold.conclude()
         recorder.flush()

@@ -51,6 +51,7 @@ class Experiment:
             training=training,
             options=options,
             cuts=frozenset(cuts.split("+")) - {"none"},
+            probes=study.scoring.probes,
         )
         return kind(setup)
 

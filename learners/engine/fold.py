@@ -10,25 +10,23 @@ import numpy as np
 import torch
 
 from learners.engine import schedule
+from learners.engine.attempts import Attempt, dependent
+from learners.engine.ceilings import Ceilings
 from learners.engine.columns import objects
-from learners.engine.evaluator import evaluate, predictor
+from learners.engine.examiner import Examiner
 from learners.engine.experiment import Experiment
 from learners.engine.lanes import Lanes, Roster
 from learners.engine.learner import Admission, Boundary
 from learners.engine.recorder import Recorder
 from learners.engine.state import Index, State, is_learned, join_lanes, part_files, state_bytes, take_lanes
-from ledger.events.runs import Block, BlockEnd, Environment, RunEnd, RunStart
+from ledger.errors import WriteFailed
+from ledger.events.runs import Block, BlockEnd, Environment, RunEnd
 from ledger.events.state import Checkpoint
 from ledger.events.work import Exposure
+from ledger.plan import Limits
 from ledger.store.commits import sha256
 
 DIVERGED_MAGNITUDE = 1e6
-
-
-class Attempt(NamedTuple):
-    run_id: str
-    id: int
-    start: RunStart
 
 
 class Snapshot(NamedTuple):
@@ -37,11 +35,6 @@ class Snapshot(NamedTuple):
     position: int
     lanes: Index
     state: State
-
-
-def compatibility(start: RunStart) -> tuple[object, ...]:
-    """Runs that agree in this can share a group."""
-    return start.plan, start.family, start.method, start.cuts, start.config, start.role, len(start.order)
 
 
 class Fold:
@@ -54,27 +47,41 @@ class Fold:
     def __init__(self, experiment: Experiment, attempts: Sequence[Attempt], recorder: Recorder) -> None:
         first = attempts[0].start
         self.attempts = attempts
+        self.experiment = experiment
         self.study = experiment.plan.study
         self.data = experiment.data(str(first.family))
         overrides = msgspec.json.decode(first.config or "{}")
         self.learner = experiment.learner(str(first.family), str(first.method), first.cuts, overrides)
         self.blocks = 1 if self.learner.interleaves_tasks else len(first.order)
+        self.examiner = Examiner(self.learner, self.data, self.study, self.blocks, first.role)
+        self.everyone = np.arange(len(attempts))
+        self._members = {
+            name: [dependent(each, "member", name) for each in attempts] for name in self.learner.members()
+        }
+
+        def rows_of(same: Sequence[Attempt]) -> Index:
+            return recorder.add_runs([each.run_id for each in same], [each.id for each in same])
+
         self.roster = Roster(
             recorder,
-            recorder.add_runs([each.run_id for each in attempts], [each.id for each in attempts]),
+            rows_of(attempts),
+            {name: rows_of(same) for name, same in self._members.items()},
             np.array([each.start.seed for each in attempts], np.uint64),
             self.data,
             experiment.device,
+            None if self.study.limits == Limits() else Ceilings(self.study.limits, len(attempts)),
             steps=np.zeros(len(attempts), np.int64),
             clock_ticks=np.zeros(len(attempts), np.int64),
         )
-        self.everyone = np.arange(len(attempts))
 
-    def announce(self, environment: Environment) -> None:
+    def announce(self, origin: Environment) -> None:
         """Committed at once, so that an attempt that is killed still shows."""
         recorder, rows = self.roster.recorder, self.roster.rows
         recorder.emit_each(rows, [each.start for each in self.attempts])
+        environment = self.experiment.environment(self.learner, origin)
         recorder.emit(Environment, rows, msgspec.structs.asdict(environment))
+        for name, same in self._members.items():
+            recorder.emit_each(self.roster.member_rows[name], [each.start for each in same])
         recorder.flush()
 
     def initial(self) -> Snapshot:
@@ -86,32 +93,41 @@ class Fold:
         position = before.position + 1
         by_block = defaultdict(list)
         for place, lane in enumerate(before.lanes.tolist()):
-            by_block[self._block_of(lane, position)].append(place)
+            by_block[self.block_of(lane, position)].append(place)
         pieces = [(block, np.array(places)) for block, places in by_block.items()]
         states = [self.train(take_lanes(before.state, at), before.lanes[at], block) for block, at in pieces]
         lanes = np.concatenate([before.lanes[at] for _, at in pieces])
         after = self._survivors(Snapshot(position, lanes, join_lanes(states)))
         if len(after.lanes):
-            self._score(self.checkpoint(after))
+            tasks = objects([self.block_of(lane, position).task for lane in after.lanes.tolist()])
+            self.checkpoint(after)
+            self.examiner.examine(after.state, Lanes(self.roster, after.lanes), position, tasks)
         return after
 
-    def boundaries(self, snapshot: Snapshot) -> Iterator[Snapshot]:
-        """The snapshot given, then one after each remaining block, for as long as any lane lasts."""
-        while len(snapshot.lanes):
-            yield snapshot
-            if snapshot.position == self.blocks:
-                return
-            snapshot = self.advance(snapshot)
+    def boundaries(self, snapshot: Snapshot | None = None) -> Iterator[Snapshot]:
+        """The snapshot given or the initial one, then one after each block, for as long as any lane lasts.
+
+        An exception in the learner fails the lanes. One that is the machine's fault leaves them to be redone.
+        """
+        try:
+            snapshot = snapshot or self.initial()
+            while len(snapshot.lanes):
+                yield snapshot
+                if snapshot.position == self.blocks:
+                    return
+                snapshot = self.advance(snapshot)
+        except (WriteFailed, MemoryError):
+            raise
+        except Exception as error:
+            Lanes(self.roster, self.everyone).fail(self.everyone >= 0, f"{type(error).__name__}: {error}")
 
     def conclude(self) -> None:
-        failures = self.roster.failures
-        ends = [
-            RunEnd("failed" if lane in failures else "completed", failures.get(lane))
-            for lane in range(len(self.attempts))
-        ]
-        self.roster.recorder.emit_each(self.roster.rows, ends)
+        reasons = map(self.roster.failures.get, range(len(self.attempts)))
+        ends = [RunEnd("completed" if reason is None else "failed", reason) for reason in reasons]
+        for rows in (*self.roster.member_rows.values(), self.roster.rows):
+            self.roster.recorder.emit_each(rows, ends)
 
-    def _block_of(self, lane: int, position: int) -> Admission:
+    def block_of(self, lane: int, position: int) -> Admission:
         if self.learner.interleaves_tasks:
             return Admission(None, position, 0)
         order = self.attempts[lane].start.order
@@ -126,19 +142,22 @@ class Fold:
         learner.transition(state, block, lanes)
         held_bytes = state_bytes(state)
         lanes.settle("admission", held_bytes)
-        for batch, example_ids, digests, _ in islice(self._presentations(block, lanes), steps):
-            lanes.task = batch.task
+        for shown in islice(self._presentations(block, lanes), steps):
+            task = lanes.task = shown.batch.task
+            if shown.number == 1:
+                self.examiner.probe(state, lanes, block.position, 0, shown.of)
             lanes.emit(
                 Exposure,
-                task=batch.task,
-                examples=example_ids.shape[1],
+                task=task,
+                examples=shown.example_ids.shape[1],
                 step=lanes.step,
-                data_digest=digests,
-                example_ids=example_ids,
+                data_digest=shown.digests,
+                example_ids=shown.example_ids,
             )
-            learner.transition(state, batch, lanes)
+            learner.transition(state, shown.batch, lanes)
             lanes.settle("train", held_bytes)
             lanes.step = lanes.step + 1
+            self.examiner.probe(state, lanes, block.position, shown.number, shown.of)
         self.roster.steps[index] = lanes.step
         if steps is None:
             last = block.position == self.blocks
@@ -193,13 +212,3 @@ class Fold:
                 kept=kept,
             )
         return snapshot
-
-    def _score(self, snapshot: Snapshot) -> None:
-        position, lanes = snapshot.position, Lanes(self.roster, snapshot.lanes)
-        after = objects([self._block_of(lane, position).task for lane in snapshot.lanes.tolist()])
-        final = position == min(self.study.scoring.horizon or self.blocks, self.blocks)
-        for task, splits in self.data.items():
-            predict = predictor(self.learner, snapshot.state, task, lanes)
-            head_width = self.learner.setup.head_width
-            evaluate(splits["test"], predict, head_width, lanes, final, after=after, position=position)
-            lanes.settle("evaluate", state_bytes(snapshot.state))

@@ -1,6 +1,8 @@
 """All that a learner may touch besides its state: keyed draws, training data, and the event stream."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,10 +12,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from learners import keyed
 from learners.data.loaded import Split, TaskData
+from learners.engine.ceilings import Ceilings
 from learners.engine.recorder import Recorder
 from learners.engine.state import Index
+from ledger import keyed
 from ledger.errors import BadInput
 from ledger.events.event import DEFAULT_TASK, Event
 from ledger.events.work import Backward, Forward, Traffic
@@ -28,9 +31,11 @@ class Roster:
 
     recorder: Recorder
     rows: Index
+    member_rows: dict[str, Index]
     seeds: NDArray[np.uint64]
     data: TaskData
     device: str
+    ceilings: Ceilings | None
     steps: Index
     clock_ticks: Index
     failures: dict[int, str] = field(default_factory=dict)
@@ -49,7 +54,7 @@ class Lanes:
         self._rows = roster.rows[index]
         self._read_bytes: Amount = 0
         self._written_bytes: Amount = 0
-        self._macs: Amount = 0
+        self.unsettled_macs: Amount = 0
 
     @cached_property
     def distinct_seeds(self) -> tuple[list[int], Index]:
@@ -82,6 +87,19 @@ class Lanes:
                 if where is not None:
                     fields[name] = value[where]
         self._roster.recorder.emit(kind, self._rows if where is None else self._rows[where], fields)
+        if self._roster.ceilings:
+            index = self._index if where is None else self._index[where]
+            for lane, reason in self._roster.ceilings.observe(kind, index, fields):
+                self._roster.failures.setdefault(lane, reason)
+
+    @contextmanager
+    def member(self, name: str) -> Iterator[None]:
+        """Within this, events go to the run of one of the learner's `members`."""
+        self._rows = self._roster.member_rows[name][self._index]
+        try:
+            yield
+        finally:
+            self._rows = self._roster.rows[self._index]
 
     def forward(self, examples: Amount, purpose: str = "train") -> None:
         self.emit(Forward, task=self.task, examples=examples, purpose=purpose, step=self.step)
@@ -93,7 +111,7 @@ class Lanes:
         """Charge bytes, and the multiply-accumulates that drive the simulated clock."""
         self._read_bytes = self._read_bytes + read_bytes
         self._written_bytes = self._written_bytes + written_bytes
-        self._macs = self._macs + macs
+        self.unsettled_macs = self.unsettled_macs + macs
 
     def fail(self, where: NDArray[np.bool_], reason: str) -> None:
         """End the marked runs as failed when this block ends. The others go on."""
@@ -110,6 +128,6 @@ class Lanes:
             purpose=purpose,
             step=self.step,
         )
-        self._roster.clock_ticks[self._index] += self._macs
-        self._read_bytes = self._written_bytes = self._macs = 0
+        self._roster.clock_ticks[self._index] += self.unsettled_macs
+        self._read_bytes = self._written_bytes = self.unsettled_macs = 0
         self._roster.recorder.flush_if_due()

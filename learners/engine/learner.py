@@ -1,8 +1,9 @@
 """The learner protocol: explicit state, and one transition from state and an input to the next state."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from torch import Tensor
 
@@ -26,6 +27,7 @@ class Setup:
     training: Training
     options: Any
     cuts: frozenset[str]
+    probes: int
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,25 @@ class Boundary:
     last: bool
 
 
-Input = Admission | Batch | Boundary
+@dataclass(frozen=True)
+class Probe:
+    """An `Evaluation` on validation data, [lanes], when `done` of the block's `total` batches were in."""
+
+    task: str
+    scores: Tensor
+    done: int
+    total: int
+
+
+Input = Admission | Batch | Probe | Boundary
+
+
+class Ablation(NamedTuple):
+    """A way to predict with one module alone (`matrix`), or with it taken out (`removal`)."""
+
+    purpose: Literal["matrix", "removal"]
+    module: str
+    predict: Callable[[Tensor], Tensor]
 
 
 class Learner(ABC):
@@ -73,6 +93,7 @@ class Learner(ABC):
     version: ClassVar[int] = 1
     max_lanes: ClassVar[int | None] = None
     interleaves_tasks: ClassVar[bool] = False
+    needs_validation: ClassVar[bool] = False
     has_cuts: ClassVar[bool] = False
 
     class Options(Section, frozen=True):
@@ -90,6 +111,8 @@ class Learner(ABC):
         match event:
             case Batch():
                 self.learn(state, event, lanes)
+            case Probe():
+                self.probed(state, event, lanes)
             case Admission():
                 self.begin_block(state, event, lanes)
             case Boundary():
@@ -102,6 +125,9 @@ class Learner(ABC):
     def learn(self, state: State, batch: Batch, lanes: Lanes) -> None:
         """Take one batch."""
 
+    def probed(self, state: State, probe: Probe, lanes: Lanes) -> None:  # noqa: B027
+        """Told a point of its own learning curve."""
+
     def end_block(self, state: State, block: Boundary, lanes: Lanes) -> None:  # noqa: B027
         """Called after a block's last batch, before the state is digested and scored."""
 
@@ -111,3 +137,11 @@ class Learner(ABC):
 
         `task` is None unless the scenario tells it.
         """
+
+    def ablations(self, state: State, task: str | None, lanes: Lanes) -> Iterable[Ablation]:
+        """Further predictors, which are scored on every task after the last block."""
+        return ()
+
+    def members(self) -> Iterable[str]:
+        """The names of a population's members. Each is recorded as a run that this one pays for."""
+        return ()

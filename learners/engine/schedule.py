@@ -9,23 +9,24 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from learners import keyed
 from learners.data.loaded import Split
 from learners.engine.columns import objects
 from learners.engine.lanes import Lanes
 from learners.engine.learner import Batch
 from learners.engine.state import Index
+from ledger import keyed
 from ledger.plan import Training
 from ledger.store.commits import sha256
 
 
 class Presentation(NamedTuple):
-    """A batch, with what its `Exposure` says of it, by lane. `progress` is the share of the block done."""
+    """A batch, with what its `Exposure` says of it, by lane. It is the `number`th `of` its block's."""
 
     batch: Batch
     example_ids: Index
     digests: NDArray[Any]
-    progress: float
+    number: int
+    of: int
 
 
 def batches_in_block(train: Split, training: Training) -> int:
@@ -35,7 +36,7 @@ def batches_in_block(train: Split, training: Training) -> int:
 def block_of(train: Split, visits: range, training: Training, lanes: Lanes) -> Iterator[Presentation]:
     """Each epoch is a keyed shuffle, cut into batches of which the last may be short."""
     seeds, places = lanes.distinct_seeds
-    total, done = len(visits) * batches_in_block(train, training), 0
+    total, done = batches_in_block(train, training), 0
     for epoch in range(visits.start * training.epochs, visits.stop * training.epochs):
         shuffles = [_shuffle(train, seed, epoch, training.batch) for seed in seeds]
         rows = np.stack([shuffle for shuffle, _ in shuffles])[places]
@@ -47,12 +48,13 @@ def block_of(train: Split, visits: range, training: Training, lanes: Lanes) -> I
             y = train.y.index_select(0, flat).view(chosen.shape)
             done += 1
             batch = Batch(train.task, x, y, epoch * len(train) + start)
-            yield Presentation(batch, train.ids[chosen], digests[index], done / total)
+            yield Presentation(batch, train.ids[chosen], digests[index], (done - 1) % total + 1, total)
 
 
 def interleaved(blocks: list[Iterator[Presentation]]) -> Iterator[Presentation]:
     """The same batches, with every task kept equally far along. Ties go by the order of the list."""
-    return heapq.merge(*blocks, key=lambda presentation: presentation.progress)
+    numbered = (enumerate(block, 1) for block in blocks)
+    return (shown for _, shown in heapq.merge(*numbered, key=lambda pair: pair[0] / pair[1].of))
 
 
 @lru_cache(maxsize=512)

@@ -1,6 +1,7 @@
 """The bundled methods, one to a file, and how a study names and configures one."""
 
 import importlib
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -8,6 +9,9 @@ import msgspec
 
 from learners.engine.learner import Learner
 from learners.methods.joint import Joint
+from learners.methods.modular.learner import Modular
+from learners.methods.optimized_curriculum import OptimizedCurriculum
+from learners.methods.random_curriculum import RandomCurriculum
 from learners.methods.replay import Replay
 from learners.methods.sequential import Sequential
 from ledger.errors import BadInput
@@ -15,10 +19,15 @@ from ledger.plan import Study, Training
 from ledger.suggest import choose_from, explain
 
 METHODS: dict[str, type[Learner]] = {
+    "modular": Modular,
     "sequential": Sequential,
     "joint": Joint,
     "replay": Replay,
+    "random_curriculum": RandomCurriculum,
+    "optimized_curriculum": OptimizedCurriculum,
 }
+
+MAX_GRID_POINTS = 1_000_000
 
 # Not `batch` or `epochs`: every method gets the same examples and the same number of updates.
 _TRAINING_KEYS = ("hidden", "optimizer", "lr")
@@ -45,6 +54,7 @@ def method_settings(
 ) -> tuple[Training, Any]:
     """The method's training settings and its own options, from `[methods.NAME]` and any overrides."""
     given = {**study.methods.get(name, {}), **overrides}
+    given.pop("tune", None)
     training = {key: given.pop(key) for key in _TRAINING_KEYS if key in given}
     place = f"methods.{name}"
     try:
@@ -54,4 +64,14 @@ def method_settings(
     try:
         return merged, msgspec.convert(given, kind.Options)
     except msgspec.ValidationError as error:
-        raise BadInput(explain(error, place, kind.Options, _TRAINING_KEYS)) from None
+        raise BadInput(explain(error, place, kind.Options, [*_TRAINING_KEYS, "tune"])) from None
+
+
+def tuning_grid(study: Study, name: str) -> dict[str, list[Any]]:
+    """The values to try for each setting, from `[methods.NAME.tune]`."""
+    grid = study.methods.get(name, {}).get("tune", {})
+    if not isinstance(grid, dict) or not all(isinstance(values, list) and values for values in grid.values()):
+        raise BadInput(f"methods.{name}.tune: expected lists of values, as in {{ lr = [0.01, 0.1] }}")
+    if math.prod(map(len, grid.values())) > MAX_GRID_POINTS:
+        raise BadInput(f"methods.{name}.tune: has more than {MAX_GRID_POINTS:,} combinations")
+    return grid

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import count, permutations, product
 
-from learners import keyed
+from ledger import keyed
 from ledger.errors import BadInput
 from ledger.orders import order_text, parse_order
 from ledger.plan import CUTS

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 import msgspec
 import torch
 
+from learners.engine.attempts import Attempt, compatibility
 from learners.engine.experiment import Experiment
-from learners.engine.fold import Attempt, Fold, compatibility
+from learners.engine.fold import Fold
 from learners.engine.recorder import Recorder
 from learners.engine.state import state_bytes
 from ledger.errors import BadInput, LedgerError

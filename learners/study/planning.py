@@ -1,32 +1,35 @@
-"""From a study to its plan, and from a plan to the runs that it calls for."""
+"""From a study that a user wrote to its plan."""
 
 from collections import Counter
-from collections.abc import Iterator
-from itertools import product
 from pathlib import Path
 
 import msgspec
 
 from learners.data.families import build_family
 from learners.engine.experiment import Experiment
-from learners.methods import METHODS, method_class, method_settings
-from learners.study.design import MAX_RUNS, cells_of, orders_of
+from learners.methods import method_class, method_settings, tuning_grid
+from learners.methods.curriculum import Curriculum
 from ledger.errors import BadInput
-from ledger.events.runs import RunStart
-from ledger.plan import Plan, Stage, Study
-from ledger.store.commits import sha256
+from ledger.plan import Plan, Study
+from ledger.suggest import choose_from
 
 
 def prepare(study: Study, folder: Path, device: str = "cpu") -> Experiment:
-    """Check a study that the user gave, read its data, and fill in every default."""
+    """Check a study, read its data, and fill in every default."""
     named = dict.fromkeys(method for stage in study.stages.values() for method in stage.methods)
     trusted = frozenset([*named, *study.methods])
     methods = {}
     for method in [*study.methods, *named]:
-        _, options = method_settings(study, method, method_class(method, trusted), {})
+        kind = method_class(method, trusted)
+        _, options = method_settings(study, method, kind, {})
+        for key, values in tuning_grid(study, method).items():
+            if issubclass(kind, Curriculum):
+                raise BadInput(f"methods.{method}.tune: a curriculum spends its allowance on orders")
+            for value in values:
+                method_settings(study, method, kind, {key: value})
         if method in named:
             methods[method] = study.methods.get(method, {}) | msgspec.to_builtins(options)
-    _check_seeds(study)
+    _check_stages(study)
     facts, families = {}, {}
     blobs: dict[str, bytes] = {}
     for name, family in study.families.items():
@@ -35,11 +38,13 @@ def prepare(study: Study, folder: Path, device: str = "cpu") -> Experiment:
         # The data is known by its digests, so moving the file does not make a new plan.
         families[name] = msgspec.structs.replace(family, data=family.data and Path(family.data).name)
     plan = Plan(msgspec.structs.replace(study, methods=methods, families=families), facts)
+    _check_validation(plan, trusted)
     return Experiment(plan, blobs, trusted, device)
 
 
-def _check_seeds(study: Study) -> None:
-    owners: dict[int, str] = {}
+def _check_stages(study: Study) -> None:
+    searching = any(tuning_grid(study, name) or name.endswith("_curriculum") for name in _methods(study))
+    owners = dict.fromkeys(study.tuning.seeds if searching else (), "tuning.seeds")
     for name, stage in study.stages.items():
         for key, values in (("seeds", stage.seeds), ("methods", stage.methods)):
             value, times = Counter(values).most_common(1)[0]
@@ -48,38 +53,24 @@ def _check_seeds(study: Study) -> None:
         for seed in stage.seeds:
             if owners.setdefault(seed, name) != name:
                 raise BadInput(f"stages.{name}.seeds: {seed} is also in {owners[seed]}; stages share no seed")
+        for family in set(stage.families or ()) - set(study.families):
+            raise BadInput(
+                f"stages.{name}.families: unknown {family!r}; {choose_from(family, study.families)}"
+            )
 
 
-def run_id_of(start: RunStart) -> str:
-    """Doing a run again is a new attempt of the same run."""
-    identity = start.plan, start.family, start.stage, start.method, start.cuts, start.order, start.seed
-    return sha256(msgspec.json.encode(identity))[:16]
+def _methods(study: Study) -> set[str]:
+    return {method for stage in study.stages.values() for method in stage.methods}
 
 
-def planned_runs(plan: Plan, digest: str) -> dict[str, RunStart]:
-    """Every run that a plan calls for, by id. This imports no user's code."""
-    runs: dict[str, RunStart] = {}
-    for (stage_name, stage), family in product(plan.study.stages.items(), sorted(plan.families)):
-        for method, cuts, orders in _cells(plan, family, stage, f"stages.{stage_name}"):
-            if len(runs) + len(orders) * len(stage.seeds) > MAX_RUNS:
-                raise BadInput(f"stages.{stage_name}: brings the study over the limit of {MAX_RUNS:,} runs")
-            for seed, order in product(stage.seeds, orders):
-                start = RunStart(
-                    "planned", plan.study.name, digest, family, stage_name, method, cuts, order, seed
-                )
-                runs[run_id_of(start)] = start
-    return runs
-
-
-def _cells(
-    plan: Plan, family: str, stage: Stage, place: str
-) -> Iterator[tuple[str, str, list[tuple[str, ...]]]]:
-    tasks = sorted(plan.families[family].tasks)
-    orders = orders_of(stage.orders, tasks, plan.study.seed, f"{place}.orders")
-    cells = cells_of(stage.cuts, f"{place}.cuts")
-    with_cuts = {method for method in stage.methods if method in METHODS and METHODS[method].has_cuts}
-    if cells != ["none"] and not with_cuts:
-        raise BadInput(f"{place}.cuts: only the method 'modular' has cuts, and this stage does not run it")
-    for method in stage.methods:
-        for cuts in cells if method in with_cuts else ["none"]:
-            yield method, cuts, orders
+def _check_validation(plan: Plan, trusted: frozenset[str]) -> None:
+    study = plan.study
+    for stage in study.stages.values():
+        for family in stage.families or study.families:
+            if all("validation" in splits for splits in plan.families[family].tasks.values()):
+                continue
+            for method in stage.methods:
+                if method_class(method, trusted).needs_validation or tuning_grid(study, method):
+                    raise BadInput(
+                        f"families.{family}.validation is 0, but {method!r} decides on validation data"
+                    )

@@ -5,7 +5,7 @@ from pathlib import Path
 from learners.engine.columns import objects
 from learners.engine.experiment import Experiment
 from learners.engine.recorder import Recorder
-from learners.study.planning import planned_runs
+from learners.study.runs import planned_runs
 from ledger.events.runs import PlannedRun, RunStart
 from ledger.plan import register, registered_plans
 from ledger.store.folder import create_ledger

@@ -1,5 +1,6 @@
 """Running, or resuming, a study."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -9,7 +10,9 @@ import msgspec
 
 from learners.engine.execute import execute
 from learners.engine.experiment import Experiment
+from learners.engine.recorder import Recorder
 from learners.study.groups import Runs, lane_groups, new_attempts
+from learners.study.runs import selected, selections
 from learners.workers import WorkerLost, Workers
 from ledger.environment import this_environment
 from ledger.events.runs import Environment
@@ -53,30 +56,27 @@ def endings(ledger: Ledger) -> dict[str, str]:
 def run_missing(
     experiment: Experiment, runs: Runs, folder: Path, pool: Workers, lanes: int | None, progress: Progress
 ) -> Tally:
-    """Execute the runs that have not ended. Those of a lost worker are tried again as new attempts."""
+    """Execute the runs that have not ended, each after its search. A lost worker's are tried again."""
     assignment = Assignment(experiment, folder.resolve(), this_environment())
     ledger = Ledger(folder)
     ended = endings(ledger)
     resumed = len(runs.keys() & ended.keys())
-    lost = None
-    for _ in range(MAX_TRIES):
-        missing = {run_id: start for run_id, start in runs.items() if run_id not in ended}
-        if not missing:
-            break
-        done = len(runs) - len(missing)
-        progress(done, len(runs))
-        groups = lane_groups(experiment, missing, lanes, pool.count)
+    tries: Counter[str] = Counter()
+    while missing := {run_id: start for run_id, start in runs.items() if run_id not in ended}:
+        chosen = selections(ledger)
+        ready = {key: start for key in missing if (start := selected(missing[key], experiment.plan, chosen))}
+        tries.update(ready.keys())
+        if not ready or max(tries[run_id] for run_id in ready) > MAX_TRIES:
+            raise WorkerLost(f"{len(missing):,} runs are unfinished: workers died on them {MAX_TRIES} times")
+        groups = lane_groups(experiment, ready, lanes, pool.count)
+        progress(done := len(runs) - len(missing), len(runs))
         with metering(folder):
             for group, result in pool.map(_run_group, assignment, groups):
-                if isinstance(result, WorkerLost):
-                    lost = result
-                else:
+                if not isinstance(result, WorkerLost):
                     progress(done := done + len(group), len(runs))
         ledger.refresh()
         ended = endings(ledger)
-    statuses = [ended.get(run_id) for run_id in runs]
-    if None in statuses:
-        raise WorkerLost(f"{statuses.count(None)} runs are unfinished after {MAX_TRIES} tries: {lost}")
+    statuses = [ended[run_id] for run_id in runs]
     return Tally(len(runs), resumed, statuses.count("completed"), statuses.count("failed"))
 
 
@@ -86,6 +86,5 @@ def _own_stream(folder: Path) -> StreamWriter:
 
 
 def _run_group(assignment: Assignment, group: Runs) -> None:
-    execute(
-        assignment.experiment, new_attempts(group), assignment.origin, _own_stream(assignment.folder).commit
-    )
+    recorder = Recorder(_own_stream(assignment.folder).commit)
+    execute(assignment.experiment, new_attempts(group), assignment.origin, recorder)

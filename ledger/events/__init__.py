@@ -1,6 +1,6 @@
 """Every built-in event kind, and the name of the view that lists it."""
 
-from ledger.events import energy, runs, state, work
+from ledger.events import energy, modular, runs, search, state, work
 from ledger.events.event import Event, tag_of
 
 VIEWS: dict[type[Event], str] = {
@@ -19,8 +19,12 @@ VIEWS: dict[type[Event], str] = {
     work.Evaluation: "evaluations",
     work.Traffic: "traffic",
     work.Scalars: "scalars",
+    work.Prediction: "predictions",
+    search.Trial: "trials",
+    search.Selection: "selections",
     state.Checkpoint: "checkpoints",
     state.Capacity: "capacities",
+    **modular.VIEWS,
     state.Blob: "blobs",
     energy.Meter: "meters",
     energy.Energy: "energy_readings",

@@ -21,7 +21,7 @@ class PlannedRun(Event, frozen=True, tag="planned_run"):
 
     plan: str
     family: str
-    stage: str
+    stage: str | None
     method: str
     cuts: str
     order: tuple[str, ...]

@@ -92,3 +92,21 @@ class Scalars(Event, frozen=True, tag="scalars"):
     step: Count
     names: tuple[str, ...]
     values: tuple[float | None, ...]
+
+
+class Prediction(Event, frozen=True, tag="prediction", kw_only=True):
+    """A prediction fell due, and came at `completed_ns` or never. A second event for one `request` is a copy.
+
+    `fresh` means that the current model gave it. `censor_ns` is the latency to count if it never came.
+    """
+
+    request: Count
+    task: str = DEFAULT_TASK
+    due_ns: Count
+    deadline_ns: Count
+    completed_ns: Count | None = None
+    censor_ns: Count | None = None
+    correct: bool | None = None
+    fresh: bool = True
+    intact: bool = True
+    simulated: bool = False

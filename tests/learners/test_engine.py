@@ -10,7 +10,8 @@ import torch
 from sklearn.datasets import load_digits
 from torch import nn
 
-from learners import keyed, tensor_bytes
+from learners import tensor_bytes
+from ledger import keyed
 from tests import studies
 
 IMAGES, CLASSES = (torch.tensor(each) for each in load_digits(return_X_y=True))

@@ -74,6 +74,7 @@ def test_a_users_file_is_learned_however_its_arrays_were_saved(tmp_path):
     assert rows(clean, "select min(post) as post, count(*) as n from task_outcomes") == [{"post": 1, "n": 18}]
     other = own_data(
         tmp_path / "other",
+        x_test=lambda arrays: arrays["x_test"] / np.float32(255),
         X_train=lambda arrays: np.asfortranarray(arrays["x_train"] / np.float32(255)),
         x_train=lambda arrays: None,
         y_train=lambda arrays: arrays["y_train"][:, None].astype(float),
@@ -89,6 +90,7 @@ def test_a_users_file_is_learned_however_its_arrays_were_saved(tmp_path):
         ({"y_train": lambda arrays: np.eye(6)[arrays["y_train"]]}, "one whole class number per example"),
         ({"y_train": lambda arrays: arrays["y_train"][1:]}, "expected numbers for 179 examples"),
         ({"x_test": lambda arrays: arrays["x_test"] * np.nan}, "x_test: example 0"),
+        ({"x_test": lambda arrays: arrays["x_test"].astype(int)}, "only some of x_train, x_test are uint8"),
         ({"x_test": lambda arrays: arrays["x_test"][:, 0]}, "one shape of example"),
         ({"x_test": lambda arrays: arrays["x_test"].astype(object)}, "numeric arrays"),
     ],

@@ -3,8 +3,9 @@ import shutil
 import pytest
 
 import trainledger as tl
+from ledger.events import KINDS
 from tests import studies
-from tests.forging import forge, set_value
+from tests.forging import drop_rows, forge, set_value
 from tests.studies import rows
 
 
@@ -55,3 +56,38 @@ def test_a_run_is_found_by_the_start_of_its_id(cli, ledger):
     outcome = cli("audit", ledger, "--run", "zz")
     assert outcome.status == 2
     assert "there is no run 'zz'" in outcome.err
+
+
+@pytest.mark.filterwarnings("ignore:.*have not ended")
+@pytest.mark.parametrize(
+    ("tags", "verdict", "detail"),
+    [
+        (["run_end"], "mismatch", None),
+        (["run_start"], "mismatch", "has events, but no start"),
+        (KINDS, "mismatch", "list of planned runs differs"),
+        (KINDS.keys() - {"planned_run"}, "inconclusive", "never began"),
+    ],
+)
+def test_an_unfavourable_run_cannot_be_struck_out(ledger, tmp_path, tags, verdict, detail):
+    run_id = rows(ledger, "select min(run_id) as id from runs")[0]["id"]
+
+    def edit(tag, batch):
+        return drop_rows(tag, lambda row: row["run_id"] == run_id)(tag, batch) if tag in tags else batch
+
+    assert forge(ledger, tmp_path / "forged", edit)
+    (caught,) = (each for each in tl.audit(tmp_path / "forged") if each.verdict != "exact")
+    assert caught.run_id == run_id
+    assert detail is None or (caught.verdict == verdict and detail in caught.detail)
+
+
+@pytest.mark.parametrize(("column", "value"), [("role", "imported"), ("config", '{"lr":1}'), ("seed", 9)])
+def test_a_run_must_start_as_its_plan_says(ledger, tmp_path, column, value):
+    run_id = rows(ledger, "select min(run_id) as id from runs")[0]["id"]
+    assert forge(
+        ledger,
+        tmp_path / "forged",
+        set_value("run_start", column, value, lambda row: row["run_id"] == run_id),
+    )
+    (caught,) = tl.audit(tmp_path / "forged", runs=[run_id])
+    assert caught.verdict == "mismatch"
+    assert f"{column} is {value!r}, but the plan says" in caught.detail

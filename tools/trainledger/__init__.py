@@ -10,7 +10,16 @@ from typing import TYPE_CHECKING, Any
 from ledger.errors import BadInput, CorruptLedger, LedgerError, WriteFailed
 from ledger.events.event import Event
 from ledger.events.state import Capacity, Checkpoint
-from ledger.events.work import Acceptance, Backward, Evaluation, Exposure, Forward, Traffic, Update
+from ledger.events.work import (
+    Acceptance,
+    Backward,
+    Evaluation,
+    Exposure,
+    Forward,
+    Prediction,
+    Traffic,
+    Update,
+)
 from ledger.jobs.run import Run, start_run
 from ledger.store.verify import seal, verify
 
@@ -18,12 +27,15 @@ if TYPE_CHECKING:
     from ledger.hooks.lightning import LightningLogger as LightningLogger
     from ledger.hooks.transformers import TrainerCallback as TrainerCallback
     from ledger.hooks.watch import watch
-
+    from ledger.importers.power import import_power
+    from ledger.importers.tensorboard import import_tensorboard
     from queries.connection import connect
     from replay.audit import audit
     from trainledger._studies import run_study
 
 _LAZY = {
+    "import_power": "ledger.importers.power",
+    "import_tensorboard": "ledger.importers.tensorboard",
     "LightningLogger": "ledger.hooks.lightning",
     "TrainerCallback": "ledger.hooks.transformers",
     "watch": "ledger.hooks.watch",
@@ -44,12 +56,15 @@ __all__ = [
     "Exposure",
     "Forward",
     "LedgerError",
+    "Prediction",
     "Run",
     "Traffic",
     "Update",
     "WriteFailed",
     "audit",
     "connect",
+    "import_power",
+    "import_tensorboard",
     "run_study",
     "seal",
     "start_run",

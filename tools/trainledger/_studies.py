@@ -50,6 +50,7 @@ def run_study(
         experiment = prepare(parsed, path.parent)
         digest, runs = register_plan(experiment, folder)
         wanted = {run_id: start for run_id, start in runs.items() if stage in (None, start.stage)}
+        wanted |= {start.search_id: runs[start.search_id] for start in wanted.values() if start.search_id}
         tally = run_missing(experiment, wanted, folder, pool, lanes, progress)
     return StudyResult(parsed.name, digest, seal(folder), **msgspec.structs.asdict(tally))
 

@@ -5,7 +5,7 @@ create view attempts as
 with ends as (
     select
         attempt, arg_min(status, seq) as status, arg_min_null(reason, seq) as reason,
-        min(time_ns) as end_ns
+        max(time_ns) as end_ns
     from run_ends
     group by attempt
 ),

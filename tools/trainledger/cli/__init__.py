@@ -9,7 +9,7 @@ import warnings
 import typer
 
 from ledger.errors import BadInput, LedgerError, WriteFailed
-from trainledger.cli import integrity, querying, reviewing, streaming, studies
+from trainledger.cli import importing, integrity, querying, reviewing, streaming, studies
 from trainledger.cli.output import BAD_INPUT, CHECK_FAILED, note
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app = typer.Typer(
 )
 for commands in (studies, querying, streaming, integrity, reviewing):
     app.add_typer(commands.app)
+app.add_typer(importing.app, name="import")
 
 
 def main() -> None:

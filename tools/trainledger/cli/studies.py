@@ -8,7 +8,7 @@ import typer
 
 from learners.study.file import BUNDLED, bundled_study
 from trainledger.cli.options import Format, FormatOption, LedgerArgument, WorkersOption
-from trainledger.cli.output import note, print_table, progress_bar
+from trainledger.cli.output import CHECK_FAILED, note, print_table, progress_bar
 
 app = typer.Typer()
 
@@ -47,6 +47,8 @@ def run(
     note(f"{result.study}: {result.completed:,} of {result.planned:,} runs completed{resumed}.")
     for method, runs, reason in failure_reasons(ledger, result.plan) if result.failed else ():
         note(f"{runs:,} runs of {method} failed, such as: {reason}")
+    if not result.completed:
+        raise typer.Exit(CHECK_FAILED)
     note("Mean final accuracy over tasks and seeds, and how far apart the best and worst orders end:\n")
     print_table(study_summary(ledger, result.plan), format)
     sys.stdout.flush()

@@ -4,7 +4,7 @@ import struct
 import numpy as np
 import pytest
 
-from learners import keyed
+from ledger import keyed
 
 MASK = 2**64 - 1
 

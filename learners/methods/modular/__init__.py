@@ -1,0 +1,1 @@
+"""The modular learner and its six causal cuts."""

@@ -1,0 +1,3 @@
+from learners.methods.sequential import Sequential as Modular
+
+__all__ = ["Modular"]

@@ -1,0 +1,12 @@
+"""The best of as many uniformly drawn orders as the allowance has trials."""
+
+import math
+
+from learners.methods.curriculum import Curriculum, Order, OrderPilots
+from learners.study.design import sampled
+
+
+class RandomCurriculum(Curriculum):
+    def choose_order(self, pilots: OrderPilots) -> Order:
+        trials = min(pilots.allowance, math.factorial(len(pilots.tasks)))
+        return pilots.best_order(sampled(pilots.tasks, trials, pilots.plan_seed, "curriculum"))

@@ -1,0 +1,5 @@
+"""Events of the modular learner."""
+
+from ledger.events.event import Event
+
+VIEWS: dict[type[Event], str] = {}
