@@ -7,7 +7,7 @@ A file holds one view or macro, and has its name. Its first line describes it. A
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -33,7 +33,7 @@ class Definition:
         clauses = [clause.split(" = ") for line in lines for clause in line.split("; ")]
         return {column: unit for columns, unit in clauses for column in columns.split(", ")}
 
-    @property
+    @cached_property
     def references(self) -> set[str]:
         """Every name that may be another view or macro."""
         return {"".join(groups) for groups in _REFERENCE.findall(re.sub(r"--.*", "", self.sql))}

@@ -12,8 +12,9 @@ from ledger.store.reader import Ledger
 from ledger.store.schema import HEADER, TEXT
 from ledger.store.stream import read_range
 
-# These grow with the number of runs alone, and one query may scan them a dozen times.
-_DECODED_ONCE = {"plan", "planned_run", "run_start", "run_end"}
+# These grow with the number of runs alone, and one query may scan them a dozen times. The first scan
+# takes only its own columns, since for many queries it is the last.
+_KEPT_DECODED = {"plan", "planned_run", "run_start", "run_end"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class EventSource(Dataset):  # type: ignore[misc]
     def __init__(self, ledger: Ledger, tag: str, failures: list[LedgerError]) -> None:
         self._ledger, self._tag, self._failures = ledger, tag, failures
         self._decoded: pa.Table | None = None
+        self._scanned = False
         self._schema = HEADER
         with suppress(CorruptLedger):  # A scan raises it again, and the other kinds stay readable.
             self._schema = pa.schema(map(_as_scanned, ledger.schema(tag)))
@@ -60,7 +62,8 @@ class EventSource(Dataset):  # type: ignore[misc]
             raise
 
     def _batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        if self._tag not in _DECODED_ONCE:
+        scanned_before, self._scanned = self._scanned, True
+        if self._tag not in _KEPT_DECODED or not scanned_before:
             yield from self._ledger.batches(self._tag, columns)
             return
         if self._decoded is None:

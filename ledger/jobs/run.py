@@ -21,11 +21,13 @@ from ledger.jobs.journal import Buffer, journal_for
 from ledger.jobs.shutdown import ending_for, open_runs
 from ledger.orders import parse_order
 from ledger.store.reader import Folder
-from ledger.store.rows import to_row
+from ledger.store.rows import Row, row_type_of, to_row
 from ledger.store.schema import schema_of
 
 MAX_PENDING_EVENTS = 32_768
 NOT_FOR_JOBS = (Registration, PlannedRun, RunStart, RunEnd, Environment, Blob)
+
+_SCALARS_ROW = row_type_of(Scalars)
 
 
 class Run:
@@ -55,14 +57,9 @@ class Run:
     def emit(self, event: Event) -> None:
         """Record an event. A bad one raises here and changes nothing. Waits if the disk is far behind."""
         row = to_row(event, time_ns())
-        buffer = self._buffer
         if type(event) not in self._kinds:
             self._admit(type(event))
-        if buffer.refusal:
-            self._refuse()
-        buffer.rows.append(row)
-        if buffer.refusal or len(buffer.rows) >= MAX_PENDING_EVENTS:
-            self.commit()
+        self._append(row)
 
     def log(self, step: int, values: Mapping[str, Any]) -> None:
         """Record free numbers at a step. They appear in the view `metrics`."""
@@ -70,8 +67,12 @@ class Run:
             raise BadInput(
                 f"log(step, values): expected a dict of names and numbers, found {type(values).__name__}"
             )
-        numbers = [value if type(value) is float else _number(name, value) for name, value in values.items()]
-        self.emit(Scalars(step, tuple(values), tuple(numbers)))
+        names = tuple(values)
+        try:
+            row = msgspec.convert((step, names, tuple(values.values()), time_ns()), _SCALARS_ROW)
+        except (msgspec.ValidationError, OverflowError):  # Tensors take this way, and so do mistakes.
+            row = to_row(Scalars(step, names, tuple(map(_number, names, values.values()))), time_ns())
+        self._append(row)
 
     def commit(self) -> None:
         """On return, everything emitted so far survives a power cut."""
@@ -132,6 +133,14 @@ class Run:
         raise BadInput(
             f"run {self.id} cannot be pickled. Pass its id, and call start_run in the other process"
         )
+
+    def _append(self, row: Row) -> None:
+        buffer = self._buffer
+        if buffer.refusal:
+            self._refuse()
+        buffer.rows.append(row)
+        if buffer.refusal or len(buffer.rows) >= MAX_PENDING_EVENTS:
+            self.commit()
 
     def _admit(self, kind: type[Event]) -> None:
         if kind in NOT_FOR_JOBS:

@@ -48,7 +48,7 @@ def entries(folder: Path) -> list[Path]:
     """What a folder inside a ledger holds, in name order, less the hidden files that other programs drop."""
     try:
         _refuse_link(folder)
-        return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+        return sorted((path for path in folder.iterdir() if not path.name.startswith(".")), key=str)
     except FileNotFoundError:
         return []
     except OSError as error:

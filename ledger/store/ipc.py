@@ -7,6 +7,7 @@ it can be decoded with the schema alone. The whole file is still one ordinary Ar
 import re
 import struct
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 
 import pyarrow as pa
 
@@ -54,13 +55,19 @@ def is_event_schema(schema: pa.Schema) -> bool:
 
 def decode_schema(data: bytes, place: str) -> pa.Schema:
     try:
-        schema = pa.ipc.read_schema(pa.py_buffer(data))
-        allowed = is_event_schema(schema)
+        schema = _event_schema(data)
     except (pa.ArrowException, OSError, ValueError) as error:
         raise CorruptLedger(f"{place}: expected an Arrow schema: {error}") from None
-    if not allowed:
+    if schema is None:
         raise CorruptLedger(f"{place}: the columns are not those of an event kind")
     return schema
+
+
+@lru_cache(maxsize=1)
+def _event_schema(data: bytes) -> pa.Schema | None:
+    """A scan meets the same bytes in one stream after another."""
+    schema = pa.ipc.read_schema(pa.py_buffer(data))
+    return schema if is_event_schema(schema) else None
 
 
 def decode_batch(
@@ -103,21 +110,31 @@ def _text_bytes_bound(batch: pa.RecordBatch, exact_above: int) -> int:
 
 def _decompressed_bytes(message: pa.Message) -> int:
     """What a message says it unpacks to. pyarrow allocates that much unasked, and offers no cap."""
-    metadata = memoryview(message.metadata)
+    metadata = message.metadata.to_pybytes()
+    spans_in = _remembered_spans if len(metadata) < 4096 else _buffer_spans
+    spans, body = spans_in(metadata, message.type), memoryview(message.body or b"")
+    # Never below zero, or a buffer that pyarrow ignores could cancel one that it unpacks.
+    return sum([max(0, length, struct.unpack_from("<q", body, at)[0]) for at, length in spans])
+
+
+def _buffer_spans(metadata: bytes, message_type: str) -> list[tuple[int, int]]:
+    """The offset and length in the body of each buffer that is not empty."""
     table = _child(metadata, struct.unpack_from("<I", metadata)[0], slot=2)  # Message.header
-    if message.type == "dictionary":
+    if message_type == "dictionary":
         table = _child(metadata, table, slot=1)  # DictionaryBatch.data
     if not _child(metadata, table, slot=3):  # RecordBatch.compression
         raise ValueError("its buffers are not compressed")
     vector = _child(metadata, table, slot=2)  # RecordBatch.buffers
     count = struct.unpack_from("<I", metadata, vector)[0]
     buffers = struct.iter_unpack("<qq", metadata[vector + 4 : vector + 4 + 16 * count])
-    body = memoryview(message.body or b"")
-    # Never below zero, or a buffer that pyarrow ignores could cancel one that it unpacks.
-    return sum(max(0, length, struct.unpack_from("<q", body, at)[0]) for at, length in buffers if length)
+    return [(at, length) for at, length in buffers if length]
 
 
-def _child(flatbuffer: memoryview, table: int, slot: int) -> int:
+# A small batch is mostly dictionaries, and their metadata repeats from one batch to the next.
+_remembered_spans = lru_cache(maxsize=256)(_buffer_spans)
+
+
+def _child(flatbuffer: bytes, table: int, slot: int) -> int:
     """Where the table or vector in a FlatBuffers table's field lies, or 0 if the field is absent."""
     vtable = table - struct.unpack_from("<i", flatbuffer, table)[0]
     if 4 + 2 * slot >= struct.unpack_from("<H", flatbuffer, vtable)[0]:

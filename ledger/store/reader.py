@@ -12,7 +12,7 @@ from ledger.errors import BadInput, CorruptLedger
 from ledger.events import KINDS
 from ledger.store.commits import STREAM_NAME
 from ledger.store.folder import STREAMS, check_ledger, entries
-from ledger.store.schema import TEXT, schema_of
+from ledger.store.schema import TEXT, repeated, schema_of
 from ledger.store.stream import Stream
 
 Folder = str | PathLike[str]
@@ -85,7 +85,7 @@ def conform(batch: pa.RecordBatch, schema: pa.Schema, tag: str, stream_folder: P
     for field in schema:
         if field.name == "stream" or field.name not in stored:
             value = stream_folder.name if field.name == "stream" else _default(tag, field.name)
-            columns.append(pa.array([value], field.type).take(pa.repeat(0, batch.num_rows)))
+            columns.append(repeated(value, field.type, batch.num_rows))
             continue
         columns.append(batch.column(field.name))
         if columns[-1].type != field.type:

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from functools import cache
-from operator import attrgetter
+from itertools import chain
 from typing import Annotated, Any, ClassVar
 
 import msgspec
 import pyarrow as pa
+from msgspec.structs import astuple
 
 from ledger.errors import BadInput
 from ledger.events.event import Count, Event
-from ledger.store.schema import TEXT, WIDTHS, schema_of, to_array
+from ledger.store.schema import TEXT, WIDTHS, repeated, schema_of, to_array
 
 MAX_TEXT_CHARS = 1 << 24
 MAX_LIST_ITEMS = 1 << 24
@@ -38,8 +39,8 @@ class Row(msgspec.Struct, array_like=True, gc=False):
 
 def to_row(event: Event, time_ns: int) -> Any:
     """Validate an event. Tensors and NumPy values become plain numbers, so no graph is kept alive."""
-    row_type = _row_type(type(event))
-    values = (*msgspec.structs.astuple(event), time_ns)
+    row_type = row_type_of(type(event))
+    values = astuple(event) + (time_ns,)  # noqa: RUF005 (unpacking goes through a list)
     try:
         return msgspec.convert(values, row_type)
     except msgspec.ValidationError:
@@ -55,11 +56,9 @@ def to_row(event: Event, time_ns: int) -> Any:
 def to_batch(rows: Sequence[Any], run_id: str | None, attempt: int) -> pa.RecordBatch:
     """Rows of one kind and one attempt, as columns."""
     schema = schema_of(rows[0].kind)
-    header = [
-        to_array([run_id], TEXT).take(pa.repeat(0, len(rows))),
-        pa.repeat(pa.scalar(attempt, pa.int64()), len(rows)),
-    ]
-    columns = [to_array(list(map(attrgetter(field.name), rows)), field.type) for field in list(schema)[2:]]
+    header = [repeated(run_id, TEXT, len(rows)), repeated(attempt, pa.int64(), len(rows))]
+    names, cells = rows[0].__struct_fields__, list(chain.from_iterable(map(astuple, rows)))
+    columns = [to_array(cells[names.index(each.name) :: len(names)], each.type) for each in list(schema)[2:]]
     return pa.RecordBatch.from_arrays([*header, *columns], schema=schema)
 
 
@@ -70,7 +69,7 @@ def _plain(value: Any) -> Any:
 
 
 @cache
-def _row_type(kind: type[Event]) -> type[Row]:
+def row_type_of(kind: type[Event]) -> type[Row]:
     if not issubclass(kind, Event):
         raise BadInput(f"expected an event such as Exposure or Update, found {kind.__name__}")
     schema = schema_of(kind)

@@ -79,6 +79,14 @@ def to_array(values: Sequence[Any], column_type: pa.DataType) -> pa.Array:
         return pa.array([_spelled_out(value) for value in values], column_type)
 
 
+def repeated(value: Any, column_type: pa.DataType, count: int) -> pa.Array:
+    single = to_array([value], column_type)
+    zeros = pa.Array.from_buffers(pa.int32(), count, [None, pa.py_buffer(bytes(4 * count))])
+    if column_type == TEXT and value is not None:
+        return pa.DictionaryArray.from_arrays(zeros, single.dictionary, safe=False)
+    return pa.repeat(single[0], count) if column_type == pa.int64() else single.take(zeros)
+
+
 def _spelled_out(value: Any) -> Any:
     """File names that are not UTF-8 reach Python as lone surrogates, which Arrow cannot hold."""
     if isinstance(value, tuple | list):

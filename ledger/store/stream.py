@@ -1,5 +1,6 @@
 """Reading one stream. Only committed bytes are seen, and each is checked against its hash."""
 
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
@@ -97,7 +98,7 @@ class Stream:
 
 
 def place_of(folder: Path, stored: Range) -> str:
-    return f"{folder / stored.file}, bytes {stored.offset} to {stored.offset + stored.length}"
+    return f"{folder}{os.sep}{stored.file}, bytes {stored.offset} to {stored.offset + stored.length}"
 
 
 def read_range(folder: Path, stored: Range) -> bytes:
