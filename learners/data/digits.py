@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from learners.data.examples import Examples, Splits
+from learners.data.examples import TEST_SHARE, Examples, Splits, Tasks
 
-TASKS: dict[str, tuple[int, ...]] = {"a": (0, 1), "b": (2, 3), "c": (4, 5), "d": (6, 7)}
-_TEST_SHARE = 0.25
+TASKS: Tasks = {"a": (0, 1), "b": (2, 3), "c": (4, 5), "d": (6, 7)}
 _DARKEST = 16
 
 
@@ -15,5 +14,5 @@ def digits(seed: int) -> Splits:
     source = load_digits()
     images = (source.images[:, None] / _DARKEST).astype(np.float32)
     everything = Examples(images, source.target.astype(np.int64), np.arange(len(images)))
-    train, test = everything.set_aside(_TEST_SHARE, "digits", seed, "test")
+    train, test = everything.set_aside(TEST_SHARE, "digits", seed, "test")
     return {"train": train, "test": test}

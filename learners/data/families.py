@@ -7,14 +7,12 @@ from string import ascii_lowercase
 import numpy as np
 
 from learners import tensor_bytes
-from learners.data import digits
-from learners.data.examples import Splits
+from learners.data import digits, synthetic
+from learners.data.examples import Splits, Tasks
 from learners.data.files import read_examples
 from ledger.errors import BadInput
 from ledger.plan import Family, FamilyFacts, SplitFacts
 from ledger.store.commits import sha256
-
-Tasks = dict[str, tuple[int, ...]]
 
 
 def build_family(name: str, family: Family, folder: Path) -> tuple[FamilyFacts, dict[str, bytes]]:
@@ -22,8 +20,13 @@ def build_family(name: str, family: Family, folder: Path) -> tuple[FamilyFacts, 
     place = f"families.{name}"
     if (family.data is None) == (family.generator is None):
         raise BadInput(f"{place}: expected either `data` or `generator`")
-    source, tasks = _source(family, folder)
-    _check_tasks(tasks, source, place)
+    for dial in synthetic.DIALS:
+        if family.generator != "synthetic" and getattr(family, dial) is not None:
+            raise BadInput(f'{place}.{dial}: only `generator = "synthetic"` has this dial')
+    if family.tasks is not None:
+        _check_tasks(family.tasks, place)
+    source, tasks = _source(family, folder, place)
+    _check_classes(tasks, source, place)
     labels, outputs = _labels(tasks, family.scenario)
     facts: dict[str, dict[str, SplitFacts]] = {}
     blobs = {}
@@ -38,11 +41,16 @@ def build_family(name: str, family: Family, folder: Path) -> tuple[FamilyFacts, 
     return FamilyFacts(source["train"].x.shape[1:], outputs, facts), blobs
 
 
-def _source(family: Family, folder: Path) -> tuple[Splits, Tasks]:
+def _source(family: Family, folder: Path, place: str) -> tuple[Splits, Tasks]:
     if family.data is not None:
-        source = read_examples(folder / Path(family.data).expanduser())
-        return source, _class_pairs(source) if family.tasks is None else family.tasks
-    return digits.digits(family.seed), digits.TASKS if family.tasks is None else family.tasks
+        source = read_examples(folder / Path(family.data).expanduser(), family.seed)
+        tasks = family.tasks or _class_pairs(source)
+        _check_tasks(tasks, place)
+        return source, tasks
+    if family.generator == "synthetic":
+        tasks = family.tasks or synthetic.TASKS
+        return synthetic.synthetic(family, tasks, place), tasks
+    return digits.digits(family.seed), family.tasks or digits.TASKS
 
 
 def _class_pairs(source: Splits) -> Tasks:
@@ -52,15 +60,19 @@ def _class_pairs(source: Splits) -> Tasks:
     return dict(zip(ascii_lowercase, pairs, strict=False))
 
 
-def _check_tasks(tasks: Tasks, source: Splits, place: str) -> None:
+def _check_tasks(tasks: Tasks, place: str) -> None:
     if len(tasks) < 2:
         raise BadInput(f"{place}.tasks: an order needs at least two tasks, found {len(tasks)}")
-    present = np.unique(source["train"].y).tolist()
     for task, classes in tasks.items():
         if task != task.strip():
             raise BadInput(f"{place}.tasks: the name {task!r} begins or ends with a space")
         if not classes or len(set(classes)) != len(classes):
             raise BadInput(f"{place}.tasks.{task}: expected distinct classes, found {list(classes)}")
+
+
+def _check_classes(tasks: Tasks, source: Splits, place: str) -> None:
+    present = np.unique(source["train"].y).tolist()
+    for task, classes in tasks.items():
         if absent := set(classes) - set(present):
             raise BadInput(
                 f"{place}.tasks.{task}: the training data has no class {min(absent)}; "

@@ -8,17 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from learners.data.examples import Examples, Splits
+from learners.data.examples import MAX_DATA_BYTES, Splits, checked_examples
+from learners.data.parquet import read_parquet
 from ledger.errors import BadInput
-
-MAX_DATA_BYTES = 1 << 33
 
 _SUFFIXES = {"train": "train", "test": "test", "validation": "val"}
 
 
-def read_examples(path: Path) -> Splits:
+def read_examples(path: Path, seed: int) -> Splits:
     if not path.is_file():
         raise BadInput(f"{path}: there is no such data file")
+    if path.suffix.lower() in (".parquet", ".pq"):
+        return read_parquet(path, seed)
+    if path.suffix.lower() != ".npz":
+        raise BadInput(f"{path}: expected a name that ends in .npz or .parquet")
     arrays = _read_npz(path)
     splits = {}
     for split, suffix in _SUFFIXES.items():
@@ -28,7 +31,7 @@ def read_examples(path: Path) -> Splits:
             continue
         if missing:
             raise BadInput(f"{path}: has no array {missing[0]}; it has {', '.join(arrays) or 'none'}")
-        splits[split] = _checked(
+        splits[split] = checked_examples(
             arrays[names[0]], arrays[names[1]], f"{path}: {names[0]}", f"{path}: {names[1]}"
         )
     in_bytes = {
@@ -56,22 +59,3 @@ def _read_npz(path: Path) -> dict[str, NDArray[Any]]:
             return {name: stored[key] if name in wanted else np.empty(0) for name, key in names.items()}
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise BadInput(f"{path}: cannot be read as an .npz file of numeric arrays: {error}") from None
-
-
-def _checked(x: NDArray[Any], y: NDArray[Any], x_place: str, y_place: str) -> Examples:
-    if y.ndim == 2 and y.shape[1] == 1:
-        y = y[:, 0]
-    if y.ndim != 1 or y.dtype.kind not in "biuf" or not (np.isfinite(y) & (y == np.trunc(y + 0.0))).all():
-        raise BadInput(f"{y_place}: expected one whole class number per example, found {y.dtype} {y.shape}")
-    if x.dtype.kind not in "biuf" or x.ndim == 0 or len(x) != len(y) or not x.size:
-        raise BadInput(f"{x_place}: expected numbers for {len(y)} examples, found {x.dtype} {x.shape}")
-    with np.errstate(over="ignore"):
-        inputs = (x[:, None] if x.ndim == 1 else x).astype(np.float32, copy=False)
-    if x.dtype == np.uint8:
-        inputs /= np.float32(255)
-    finite = np.isfinite(inputs).reshape(len(y), -1).all(1)
-    if not finite.all():
-        raise BadInput(
-            f"{x_place}: example {finite.argmin()} has a value that is NaN, infinite or beyond float32"
-        )
-    return Examples(inputs, y.astype(np.int64), np.arange(len(y)))
