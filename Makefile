@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-CODE := ledger learners replay queries tools tests
+CODE := ledger learners replay queries tools tests docs
 
 .PHONY: install test demo
 

@@ -1,17 +1,15 @@
 """DuckDB connections that hold a ledger's views."""
 
 import atexit
-import re
 import secrets
 import tempfile
-from collections.abc import Iterable
 from pathlib import Path
 from weakref import WeakSet
 
 import duckdb
 import pyarrow as pa
 
-from ledger.errors import BadInput, LedgerError
+from ledger.errors import LedgerError
 from ledger.events import VIEWS
 from ledger.events.event import tag_of
 from ledger.store.reader import Folder, Ledger
@@ -20,7 +18,6 @@ from queries.sources import EventSource, streams_table
 
 _BUILT_IN_TAGS = {view: tag_of(kind) for kind, view in VIEWS.items()}
 _DUCKDB_NAMESPACES = {"main", "temp", "memory", "system", "information_schema", "pg_catalog"}
-_LISTS_THE_CATALOG = re.compile(r"\b(show|information_schema|(duckdb|sqlite|pg)_\w+)\b")
 
 _connections: WeakSet[duckdb.DuckDBPyConnection] = WeakSet()
 
@@ -35,37 +32,16 @@ def _close_connections() -> None:
 def connect(folder: Folder, *others: Folder) -> duckdb.DuckDBPyConnection:
     """A DuckDB connection with every view, over what was committed to these ledgers before the call."""
     ledger = Ledger(folder, *others)
-    return _open(ledger, _every_name(ledger), [])
+    connection = open_database()
+    create_all(connection, ledger, [])
+    return connection
 
 
-def query(folder: Folder, sql: str, *others: Folder) -> pa.Table:
-    """The result of the last statement in `sql`. Only the views that it names are created."""
-    ledger = Ledger(folder, *others)
-    failures: list[LedgerError] = []
-    words = set(re.findall(r"\w+", sql.lower()))
-    named = [name for name in _every_name(ledger) if words.issuperset(name.split("."))]
-    try:
-        if not _LISTS_THE_CATALOG.search(sql.lower()):
-            try:
-                return _result(_open(ledger, named, failures), sql)
-            except duckdb.CatalogException:
-                pass  # With every view present, DuckDB can suggest the name that was meant.
-        return _result(_open(ledger, _every_name(ledger), failures), sql)
-    except (duckdb.Error, pa.ArrowException, OSError) as error:
-        raise (failures[0] if failures else BadInput(str(error))) from None
-
-
-def _result(connection: duckdb.DuckDBPyConnection, sql: str) -> pa.Table:
-    with connection:
-        relation = connection.sql(sql)
-        return pa.table({}) if relation is None else relation.to_arrow_table()
-
-
-def _every_name(ledger: Ledger) -> list[str]:
+def every_name(ledger: Ledger) -> list[str]:
     return ["streams", *_BUILT_IN_TAGS, *definitions(), *(tag for tag in ledger.tags if "." in tag)]
 
 
-def _open(ledger: Ledger, names: Iterable[str], failures: list[LedgerError]) -> duckdb.DuckDBPyConnection:
+def open_database() -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
@@ -77,16 +53,26 @@ def _open(ledger: Ledger, names: Iterable[str], failures: list[LedgerError]) -> 
         }
     )
     _connections.add(connection)
-    order = creation_order(names)
-    for name in order:
-        if name == "streams":
-            connection.from_arrow(streams_table(ledger)).create(name)
-        elif name in _BUILT_IN_TAGS:
-            _events(connection, EventSource(ledger, _BUILT_IN_TAGS[name], failures)).create_view(name)
-        elif "." in name:
-            _create_own_view(connection, name, EventSource(ledger, name, failures))
-    _create_defined(connection, [name for name in order if name in definitions()])
     return connection
+
+
+def create_all(connection: duckdb.DuckDBPyConnection, ledger: Ledger, failures: list[LedgerError]) -> None:
+    order = creation_order(every_name(ledger))
+    for name in order:
+        create_source(connection, ledger, name, failures)
+    _create_defined(connection, [name for name in order if name in definitions()])
+
+
+def create_source(
+    connection: duckdb.DuckDBPyConnection, ledger: Ledger, name: str, failures: list[LedgerError]
+) -> None:
+    """Create the view of a kind of event, or of the streams. Any other name is passed over."""
+    if name == "streams":
+        connection.from_arrow(streams_table(ledger)).create(name)
+    elif name in _BUILT_IN_TAGS:
+        _events(connection, EventSource(ledger, _BUILT_IN_TAGS[name], failures)).create_view(name)
+    elif "." in name:
+        _create_own_view(connection, name, EventSource(ledger, name, failures))
 
 
 def _create_defined(connection: duckdb.DuckDBPyConnection, order: list[str]) -> None:

@@ -1,7 +1,8 @@
 """The .sql files under `views/`, and the order in which they can be created.
 
 A file holds one view or macro, and has its name. Its first line describes it. A header line such as
-`-- Units: post, final = score; n_star = examples` gives the units that a column's suffix does not.
+`-- Units: post, final = score; n_star = examples` gives the units that a column's suffix does not. The
+header line `-- Kept.` marks a small view that many others use, which a session works out only once.
 """
 
 import re
@@ -22,6 +23,14 @@ class Definition:
     @property
     def is_view(self) -> bool:
         return "\ncreate view " in self.sql
+
+    @property
+    def is_kept(self) -> bool:
+        return "\n-- Kept.\n" in self.sql
+
+    @property
+    def as_table(self) -> str:
+        return self.sql.replace("\ncreate view ", "\ncreate table ", 1)
 
     @property
     def description(self) -> str:

@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from ledger.store.reader import Folder
-from queries.connection import connect
+from queries.session import Session
 
 _SUMMARY = """
     select
@@ -21,11 +21,11 @@ _FAILURES = """
 
 
 def study_summary(folder: Folder, plan: str) -> pa.Table:
-    with connect(folder) as connection:
-        return connection.execute(_SUMMARY, [plan]).to_arrow_table()
+    with Session(folder) as session:
+        return session.table(_SUMMARY, [plan])
 
 
 def failure_reasons(folder: Folder, plan: str) -> list[tuple[str, int, str]]:
     """For each method with failed runs: how many, and one reason."""
-    with connect(folder) as connection:
-        return connection.execute(_FAILURES, [plan]).fetchall()
+    with Session(folder) as session:
+        return [tuple(row.values()) for row in session.rows(_FAILURES, [plan])]

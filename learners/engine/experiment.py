@@ -10,12 +10,16 @@ import msgspec
 from learners.data.loaded import TaskData, load_family
 from learners.engine.evaluator import CHUNK_EXAMPLES
 from learners.engine.learner import Learner, Setup
+from learners.engine.network import Network
 from learners.methods import method_class, method_settings
 from learners.numerics import profile_of_this_process
 from learners.probe import probe_digest
 from ledger.environment import processor, versions
+from ledger.errors import BadInput, LedgerError
 from ledger.events.runs import Environment
 from ledger.plan import Plan
+
+MAX_PARAMETERS = 1 << 27
 
 
 @dataclass
@@ -53,7 +57,14 @@ class Experiment:
             cuts=frozenset(cuts.split("+")) - {"none"},
             probes=study.scoring.probes,
         )
-        return kind(setup)
+        if (size := Network([setup.features, *training.hidden, setup.outputs]).parameters) > MAX_PARAMETERS:
+            raise BadInput(f"training.hidden: makes {size:,} parameters, and the limit is {MAX_PARAMETERS:,}")
+        try:
+            return kind(setup)
+        except LedgerError:
+            raise
+        except Exception as error:
+            raise BadInput(f"the learner {method!r} cannot start: {type(error).__name__}: {error}") from None
 
     def environment(self, learner: Learner, origin: Environment) -> Environment:
         """What this process would record for a learner's runs. `origin` gives the host and the command."""

@@ -8,12 +8,20 @@ from typing import Any
 import msgspec
 
 from learners.engine.learner import Learner
+from learners.methods.detached import Detached
+from learners.methods.ewc import Ewc
 from learners.methods.joint import Joint
+from learners.methods.learned_moe import LearnedMoe
+from learners.methods.map_elites import MapElites
 from learners.methods.modular.learner import Modular
+from learners.methods.ogd import Ogd
 from learners.methods.optimized_curriculum import OptimizedCurriculum
+from learners.methods.pbt import Pbt
 from learners.methods.random_curriculum import RandomCurriculum
 from learners.methods.replay import Replay
+from learners.methods.scheduler import Scheduler
 from learners.methods.sequential import Sequential
+from learners.methods.static_moe import StaticMoe
 from ledger.errors import BadInput
 from ledger.plan import Study, Training
 from ledger.suggest import choose_from, explain
@@ -22,9 +30,17 @@ METHODS: dict[str, type[Learner]] = {
     "modular": Modular,
     "sequential": Sequential,
     "joint": Joint,
+    "static_moe": StaticMoe,
+    "learned_moe": LearnedMoe,
     "replay": Replay,
+    "ewc": Ewc,
+    "ogd": Ogd,
     "random_curriculum": RandomCurriculum,
     "optimized_curriculum": OptimizedCurriculum,
+    "pbt": Pbt,
+    "map_elites": MapElites,
+    "scheduler": Scheduler,
+    "detached": Detached,
 }
 
 MAX_GRID_POINTS = 1_000_000

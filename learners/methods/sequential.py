@@ -30,10 +30,14 @@ class Sequential(Learner):
 
     def learn(self, state: State, batch: Batch, lanes: Lanes) -> None:
         lanes.emit(Acceptance, task=batch.task, module=MODULE, examples=batch.y.shape[1], step=lanes.step)
+        self.update(state, batch, lanes)
+
+    def update(self, state: State, batch: Batch, lanes: Lanes) -> None:
         loss, gradients = self.objective(state, batch, lanes)
-        for name, step in self.steps(state, gradients, lanes).items():
+        steps = self.steps(state, gradients, lanes)
+        for name, step in steps.items():
             state[WEIGHTS][name].sub_(step)
-        lanes.emit(Update, task=batch.task, module=MODULE, step=lanes.step, loss=loss)
+        lanes.emit(Update, task=batch.task, module=MODULE, step=lanes.step, loss=loss, skipped=not steps)
 
     def objective(self, state: State, batch: Batch, lanes: Lanes) -> tuple[Tensor, Tensors]:
         """The loss, [lanes], and its gradients."""

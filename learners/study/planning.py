@@ -1,6 +1,7 @@
 """From a study that a user wrote to its plan."""
 
 from collections import Counter
+from itertools import product
 from pathlib import Path
 
 import msgspec
@@ -39,7 +40,10 @@ def prepare(study: Study, folder: Path, device: str = "cpu") -> Experiment:
         families[name] = msgspec.structs.replace(family, data=family.data and Path(family.data).name)
     plan = Plan(msgspec.structs.replace(study, methods=methods, families=families), facts)
     _check_validation(plan, trusted)
-    return Experiment(plan, blobs, trusted, device)
+    experiment = Experiment(plan, blobs, trusted, device)
+    for family, method in product(facts, named):
+        experiment.learner(family, method, "none", {})
+    return experiment
 
 
 def _check_stages(study: Study) -> None:

@@ -7,23 +7,12 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from sklearn.datasets import load_digits
 from torch import nn
 
 from learners import tensor_bytes
 from ledger import keyed
 from tests import studies
-
-IMAGES, CLASSES = (torch.tensor(each) for each in load_digits(return_X_y=True))
-IMAGES = (IMAGES / 16).float()
-
-
-def plain_network(weights, lane=0):
-    sizes = [tensor.shape[1:] for name, tensor in weights.items() if name.endswith("weight")]
-    layers = [layer for outputs, inputs in sizes for layer in (nn.Linear(inputs, outputs), nn.ReLU())]
-    network = nn.Sequential(*layers[:-1])
-    network.load_state_dict({name: tensor[lane] for name, tensor in weights.items()})
-    return network
+from tests.learners.plain import CLASSES, IMAGES, plain_network
 
 
 @pytest.mark.parametrize("scenario", ["domain", "class", "task"])

@@ -24,6 +24,8 @@ from ledger.jobs.run import Run, start_run
 from ledger.store.verify import seal, verify
 
 if TYPE_CHECKING:
+    from learners.engine.learner import Learner
+    from learners.methods.module_learner import ModuleLearner
     from ledger.hooks.lightning import LightningLogger as LightningLogger
     from ledger.hooks.transformers import TrainerCallback as TrainerCallback
     from ledger.hooks.watch import watch
@@ -34,6 +36,8 @@ if TYPE_CHECKING:
     from trainledger._studies import run_study
 
 _LAZY = {
+    "Learner": "learners.engine.learner",
+    "ModuleLearner": "learners.methods.module_learner",
     "import_power": "ledger.importers.power",
     "import_tensorboard": "ledger.importers.tensorboard",
     "LightningLogger": "ledger.hooks.lightning",
@@ -55,7 +59,9 @@ __all__ = [
     "Event",
     "Exposure",
     "Forward",
+    "Learner",
     "LedgerError",
+    "ModuleLearner",
     "Prediction",
     "Run",
     "Traffic",

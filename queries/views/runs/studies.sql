@@ -1,4 +1,5 @@
 -- One row per registered plan. A later plan under a name already taken is a new study, `name@digest`.
+-- Kept.
 create view studies as
 with plans as (
     select

@@ -7,7 +7,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from ledger.errors import BadInput
 from ledger.importers.tensorboard import import_tensorboard
 from ledger.store.verify import verify
-from queries.connection import query
+from queries.session import query
 
 
 def write(path, points):

@@ -1,0 +1,29 @@
+"""Each block trains from the initial state, and is then blended in: model ← ½ model + ½ result.
+
+No block sees what another learned, and blending does not commute, so its order effect is pure scheduling.
+"""
+
+from learners.engine.lanes import Lanes
+from learners.engine.learner import Admission, Boundary
+from learners.engine.state import State, lane_bytes
+from learners.methods.sequential import MODULE, OPTIMIZER, WEIGHTS, Sequential
+
+# The model while a block trains, and that block's own result afterwards.
+ASIDE = "history/aside"
+
+
+class Detached(Sequential):
+    def initial_state(self, lanes: Lanes) -> State:
+        state = super().initial_state(lanes)
+        return state | {ASIDE: {name: each.clone() for name, each in state[WEIGHTS].items()}}
+
+    def begin_block(self, state: State, block: Admission, lanes: Lanes) -> None:
+        state[ASIDE], state[WEIGHTS] = state[WEIGHTS], self.network.initial(MODULE, lanes)
+        lanes.spend(written_bytes=lane_bytes(state[WEIGHTS]))
+
+    def end_block(self, state: State, block: Boundary, lanes: Lanes) -> None:
+        model, result = state[ASIDE], state[WEIGHTS]
+        state[WEIGHTS], state[ASIDE] = {name: (model[name] + result[name]) / 2 for name in model}, result
+        if OPTIMIZER in state:
+            state[OPTIMIZER] = self.optimizer.initial(result)
+        lanes.spend(read_bytes=2 * lane_bytes(result), written_bytes=lane_bytes(result))
