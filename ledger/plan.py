@@ -118,6 +118,30 @@ class Endpoint(Section, frozen=True):
     delta: Annotated[float, Meta(gt=0)] | None = None
 
 
+class AnalysisPlan(Section, frozen=True):
+    """The primary family: these kinds of contrast, on these protected endpoints or groups, for these methods.
+
+    By default the methods are `modular` if the stage runs it, and otherwise all. `equal` names budget entries
+    that must agree across orders besides the usual three. `tolerance` is a share of a budget entry.
+    """
+
+    alpha: Annotated[float, Meta(gt=0, lt=1)] = 0.05
+    correction: Literal["max_t", "holm"] = "max_t"
+    contrasts: tuple[Literal["order", "method", "order_mechanism"], ...] = (
+        "order",
+        "method",
+        "order_mechanism",
+    )
+    endpoints: Annotated[tuple[Name, ...], Meta(min_length=1)] = ("final", "worst_final", "bwt", "n_star")
+    methods: tuple[Name, ...] = ()
+    factors: tuple[Literal["age", "exp", "cap", "state", "fac", "lock"], ...] = CUTS  # type: ignore[assignment]
+    budget: Literal["parity", "pareto"] = "parity"
+    equal: tuple[
+        Literal["n_accepted", "n_forward", "n_backward", "bytes_read", "bytes_written", "bytes_peak"], ...
+    ] = ()
+    tolerance: Annotated[float, Meta(ge=0)] = 0.1
+
+
 class Study(Section, frozen=True):
     name: Name
     families: Annotated[dict[Name, Family], Meta(min_length=1)]
@@ -130,6 +154,7 @@ class Study(Section, frozen=True):
     service: Service = Service()
     limits: Limits = Limits()
     tuning: Tuning = Tuning()
+    analysis: AnalysisPlan = AnalysisPlan()
     methods: dict[Name, dict[str, Any]] = field(default_factory=dict)
     endpoints: dict[Name, Endpoint] = field(default_factory=dict)
 

@@ -25,7 +25,16 @@ from ledger.store.stream import read_batch
 Kind = TypeVar("Kind", bound=Event)
 
 # These say what should happen, or what a meter saw. No run emits them.
-_NOT_FROM_RUNS = {"plan", "planned_run", "blob", "meter", "energy"}
+_NOT_FROM_RUNS = {
+    "plan",
+    "planned_run",
+    "blob",
+    "meter",
+    "energy",
+    "analysis",
+    "contrast_result",
+    "kill_verdict",
+}
 
 
 @dataclass(frozen=True)

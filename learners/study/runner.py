@@ -56,7 +56,7 @@ def endings(ledger: Ledger) -> dict[str, str]:
 def run_missing(
     experiment: Experiment, runs: Runs, folder: Path, pool: Workers, lanes: int | None, progress: Progress
 ) -> Tally:
-    """Execute the runs that have not ended, each after its search. A lost worker's are tried again."""
+    """Execute the runs that have not ended, A lost worker's are tried again."""
     assignment = Assignment(experiment, folder.resolve(), this_environment())
     ledger = Ledger(folder)
     ended = endings(ledger)
@@ -65,6 +65,10 @@ def run_missing(
     while missing := {run_id: start for run_id, start in runs.items() if run_id not in ended}:
         chosen = selections(ledger)
         ready = {key: start for key in missing if (start := selected(missing[key], experiment.plan, chosen))}
+        # Searches first and then stage by stage, so that all choices are fixed before a confirmation begins.
+        stages = [None, *experiment.plan.study.stages]
+        first = min((start.stage for start in ready.values()), key=stages.index, default=None)
+        ready = {run_id: start for run_id, start in ready.items() if start.stage == first}
         tries.update(ready.keys())
         if not ready or max(tries[run_id] for run_id in ready) > MAX_TRIES:
             raise WorkerLost(f"{len(missing):,} runs are unfinished: workers died on them {MAX_TRIES} times")

@@ -13,6 +13,7 @@ import msgspec
 
 from ledger.environment import this_environment
 from ledger.errors import BadInput, WriteFailed
+from ledger.events.analysis import Analysis, ContrastResult, KillVerdict
 from ledger.events.event import Event, tag_of
 from ledger.events.runs import Environment, PlannedRun, Registration, RunEnd, RunStart, Status
 from ledger.events.state import Blob
@@ -25,7 +26,17 @@ from ledger.store.rows import Row, row_type_of, to_row
 from ledger.store.schema import schema_of
 
 MAX_PENDING_EVENTS = 32_768
-NOT_FOR_JOBS = (Registration, PlannedRun, RunStart, RunEnd, Environment, Blob)
+NOT_FOR_JOBS = (
+    Registration,
+    PlannedRun,
+    RunStart,
+    RunEnd,
+    Environment,
+    Blob,
+    Analysis,
+    ContrastResult,
+    KillVerdict,
+)
 
 _SCALARS_ROW = row_type_of(Scalars)
 
@@ -42,7 +53,7 @@ class Run:
         self.order: tuple[str, ...] = checked.order
         if self.rank >= self.world_size:
             raise BadInput(f"rank {self.rank} needs a world_size above it, found {self.world_size}")
-        self.terminated = False
+        self._terminated = False
         self._buffer = Buffer(run_id)
         self._kinds: set[type[Event]] = set()
         self._callbacks: list[Callable[[], object]] = []
@@ -87,14 +98,14 @@ class Run:
     def close(self, status: Status = "completed", reason: str | None = None) -> None:
         """End the run, and commit. Later calls do nothing."""
         to_row(RunEnd(status, reason), 0)
-        self.end(status, reason)
+        self._end(status, reason)
 
-    def end(self, status: Status, reason: str | None, timeout_s: float = -1) -> None:
+    def _end(self, status: Status, reason: str | None, timeout_s: float = -1) -> None:
         try:
             self._unended.pop()
         except IndexError:
             return
-        if self.terminated:
+        if self._terminated:
             status, reason = "terminated", "SIGTERM"
         try:
             while self._callbacks and not self._buffer.refusal:
@@ -107,7 +118,7 @@ class Run:
             finally:
                 open_runs.discard(self)
 
-    def disown(self) -> None:
+    def _disown(self) -> None:
         self._unended.clear()
         self._buffer.rows.clear()
         self._buffer.refusal = BadInput(
@@ -122,7 +133,7 @@ class Run:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         try:
-            self.end(*ending_for(error))
+            self._end(*ending_for(error))
         except WriteFailed as failure:
             if not isinstance(error, Exception):
                 raise

@@ -17,10 +17,10 @@ _LAST_COMMIT_S = 20.0
 
 
 class OpenRun(Protocol):
-    terminated: bool
+    _terminated: bool
 
-    def end(self, status: Status, reason: str | None, timeout_s: float = -1) -> None: ...
-    def disown(self) -> None: ...
+    def _end(self, status: Status, reason: str | None, timeout_s: float = -1) -> None: ...
+    def _disown(self) -> None: ...
 
 
 def ending_for(error: BaseException | None) -> tuple[Status, str | None]:
@@ -58,7 +58,7 @@ class _Watch:
         for run, earlier in list(self.runs.items()):
             error = sys.exception() or (None if uncaught is earlier else uncaught)
             try:
-                run.end(*ending_for(error))
+                run._end(*ending_for(error))
             except LedgerError as failure:
                 print(f"trainledger: {failure}", file=sys.stderr)
 
@@ -66,10 +66,10 @@ class _Watch:
         """A job's own handler decides what happens next. With none, the process dies as it would have."""
         previous, self.previous_handler = self.previous_handler, signal.SIG_DFL
         for run in list(self.runs):
-            run.terminated = True
+            run._terminated = True
             if not callable(previous):
                 with suppress(Exception):
-                    run.end("terminated", "SIGTERM", _LAST_COMMIT_S)
+                    run._end("terminated", "SIGTERM", _LAST_COMMIT_S)
         if callable(previous):
             try:
                 previous(number, frame)  # If that calls us back, it meant the default.
@@ -82,7 +82,7 @@ class _Watch:
 
     def after_fork(self) -> None:
         for run in list(self.runs):
-            run.disown()
+            run._disown()
             self.discard(run)
 
 
