@@ -106,7 +106,7 @@ def test_a_block_leaves_its_task_far_above_chance(cuts):
 
 def test_two_blocks_match_autograd_and_adam_written_out():
     """One module at a time, on only the examples routed to it, in float64."""
-    experiment, attempts = plan(orders=["b>a>c"], family=TWINS)
+    experiment, attempts = plan(orders=["b>a>c"], family=TWINS, options={"rate": 0.01})
     fold = studies.fold_of(experiment, attempts)
     start, after_b, after_a, _ = (snapshot.state for snapshot in fold.boundaries())
     weights = {name: start[f"module/{name}"]["weights"][0].double() for name in "ab"}
@@ -276,7 +276,7 @@ def test_each_module_is_best_at_its_own_task_and_is_missed_there():
 @pytest.mark.parametrize("tasks", [2, 5])
 def test_any_number_of_tasks_in_any_scenario_with_repeats(scenario, tasks):
     pairs = {name: [2 * index, 2 * index + 1] for index, name in enumerate("abcde"[:tasks])}
-    family = {"generator": "digits", "scenario": scenario, "tasks": pairs, "train_examples": 100}
+    family = {"generator": "digits", "scenario": scenario, "tasks": pairs}
     events = completed(*plan(ALL, 2, family=family, stage={"repeats": 2}))
     last = by_run(row for row in events["checkpoint"] if row["position"] == 2 * tasks and row["learned"])
     assert len(last) == 2 and len({tuple(row["digest"] for row in rows) for rows in last.values()}) == 1

@@ -22,7 +22,7 @@ Factor = Annotated[float, Meta(ge=0, le=1e6)]
 class Options(Learner.Options, frozen=True):
     """Sizes are in hidden units. The pool holds `quota` for each task."""
 
-    rate: Annotated[float, Meta(gt=0, le=1e30)] = 0.01
+    rate: Annotated[float, Meta(gt=0, le=1e30)] = 0.03
     width: Size = 16
     quota: Size = 10
     reserve: Size = 4
