@@ -9,7 +9,7 @@ from ledger.events.state import Checkpoint
 from ledger.events.work import Acceptance, Backward, Evaluation, Exposure, Forward, Scalars, Traffic, Update
 from ledger.orders import order_text
 from ledger.store import stream
-from queries.connection import query
+from queries.session import query
 from tests.building import SECOND_NS, Builder
 
 
@@ -83,7 +83,7 @@ def test_who_pays_for_what(tmp_path):
             ("r", 2, 10, 14, {"role": "planned", "search_id": "s"}),
             ("pilot", 4, 13, 16, {"role": "pilot", "parent_id": "r"}),
             ("member", 8, 10, 14, {"role": "member", "parent_id": "r"}),
-            ("s", 16, 20, 21, {"role": "search"}),
+            ("s", 16, 20, 23, {"role": "search"}),
             ("trial", 32, 21, 23, {"role": "pilot", "parent_id": "s"}),
             ("graft", 64, 30, 31, {"role": "transplant", "parent_id": "r"}),
         ]:
@@ -92,6 +92,20 @@ def test_who_pays_for_what(tmp_path):
     assert by_run(tmp_path, "budget", columns)["r"] == (63, 12, 11)
     assert by_run(tmp_path, "budget_lineage", columns)["r"] == (62, 10, 9)
     assert by_run(tmp_path, "budget_own", columns)["r"] == (14, 7, 6)
+    assert by_run(tmp_path, "budget", columns)["trial"] == (32, 2, 2)
+
+
+def test_a_search_pays_once_for_the_time_and_energy_of_its_pilots(tmp_path):
+    with Builder(tmp_path) as ledger:
+        ledger.events([Meter(meter="wall", grade="calibrated", boundary="host", calibration="c")])
+        ledger.events([Energy(meter="wall", start_ns=0, end_ns=20 * SECOND_NS, energy_uj=200 * 10**6)])
+        ledger.run("s", role="search", end_s=8)
+        for pilot in ("p", "q"):
+            ledger.run(pilot, role="pilot", parent_id="s", lanes=2, start_s=1, end_s=7)
+        ledger.run("r", role="planned", search_id="s", start_s=10, end_s=12)
+    found = by_run(tmp_path, "budget", "worker_s, wall_s, coalesce(energy_j, energy_apportioned_j)")
+    assert (found["s"], found["r"], found["p"][:2]) == ((8, 8, 80), (10, 10, 100), (3, 6))
+    assert 0 < found["p"][2] <= 30
 
 
 def test_a_resumed_job_loses_the_steps_that_it_does_again(tmp_path):
@@ -103,7 +117,8 @@ def test_a_resumed_job_loses_the_steps_that_it_does_again(tmp_path):
         ledger.run("job", steps(range(8, 20)), resume_from=8, start_s=100, end_s=110)
     assert by_run(tmp_path, "budget", "n_updates, n_data, wall_s")["job"] == (24, 24, 47)
     assert by_run(tmp_path, "budget_lineage", "n_updates, n_data, wall_s")["job"] == (20, 20, 34)
-    assert query(tmp_path, "from metrics where lost order by step")["step"].to_pylist() == [8, 9, 10, 11]
+    lost = query(tmp_path, "from metrics except all from metrics_lineage order by step")
+    assert lost["step"].to_pylist() == [8, 9, 10, 11]
 
 
 def test_ranks_share_updates_and_add_exposures(tmp_path):

@@ -1,5 +1,6 @@
 -- The budget vector of each run, from a view of work by attempt and the runs that it pays for.
 -- Ranks add up, except that they share each update. Members run inside their parent's time and energy.
+-- Pilots run inside their search's time. A meter already splits each moment between them and the search.
 -- A job's count is NULL if it never recorded that kind. A run's energy cannot be split into kept and lost.
 create macro budget_of(work, with_search) as table
 with worked as materialized (from query_table(work)),
@@ -39,6 +40,12 @@ totals as (
     left join run_energy on run_energy.run_id = charged_id
     group by charged.run_id
 ),
+enclosed as (
+    select distinct run_id as charged_id
+    from run_starts
+    semi join (select run_id as parent_id from run_starts where role = 'search') using (parent_id)
+    where role = 'pilot'
+),
 spans as (
     select
         charged.run_id, attempt, lanes, start_ns, end_ns,
@@ -48,7 +55,8 @@ spans as (
         ) as counted_until_ns
     from charged
     join worked on worked.run_id = charged_id
-    where role not in ('member', 'imported')
+    left join enclosed using (charged_id)
+    where role not in ('member', 'imported') and (enclosed.charged_id is null or charged_id = charged.run_id)
 ),
 seconds as (
     select

@@ -1,43 +1,35 @@
 -- One row per started run and endpoint, such as `mean_final` or `bwt:a`, with its unit and better direction.
--- A figure over tasks covers those of the run's order, or with no order all that it scored. It is NULL
--- unless each has a finite value and all share one metric.
+-- Each source is a branch of its own, so that asking for one endpoint by name skips the other events.
+-- A run that served on both clocks shows the measured one.
 create view endpoints as
-with by_task as materialized (
+with served as (
     select
-        run_id, task, censored,
-        position is not null or count(position) over (partition by run_id) = 0 as in_order,
-        unnest(['final', 'post', 'bwt', 'forgetting', 'n_star']) as measure,
-        unnest([final, post, bwt, forgetting, n_star]) as value,
-        unnest([metric, metric, metric, metric, 'examples']) as unit
-    from task_outcomes
-),
-over_tasks as materialized (
-    select
-        run_id, measure,
-        if(min(unit) = max(unit), min(unit), null) as shared_unit,
-        bool_and(coalesce(isfinite(value), false)) and shared_unit is not null as defined,
-        if(defined, avg(value order by task), null) as mean,
-        if(defined, min(value), null) as lowest
-    from by_task
-    where in_order and measure != 'n_star'
-    group by run_id, measure
+        run_id, accepted_service, latency_p50_ns, latency_p95_ns, latency_p99_ns, throughput_per_s,
+        if(simulated, 'simulated ', '') as clock
+    from service
+    qualify row_number() over (partition by run_id order by simulated) = 1
 ),
 measured as (
-    select run_id, measure || ':' || task as endpoint, measure, value, unit
-    from by_task
-    where measure != 'n_star' or censored is not null
+    select run_id, endpoint, measure, value, unit from score_endpoints
+    union all select run_id, 'n_star:' || task, 'n_star', n_star, 'examples' from sample_complexity
     union all
-    select run_id, 'mean_' || measure, measure, mean, shared_unit from over_tasks
+    select run_id, 'facilitation:' || task, 'facilitation', facilitation, 'examples' from facilitation
+    union all select run_id, 'router_entropy', 'router_entropy', entropy, 'nats' from final_router_entropy
+    union all select run_id, 'accepted_service', 'accepted_service', accepted_service, 'share' from served
+    union all select run_id, 'latency_p50', 'latency', latency_p50_ns, clock || 'nanoseconds' from served
+    union all select run_id, 'latency_p95', 'latency', latency_p95_ns, clock || 'nanoseconds' from served
+    union all select run_id, 'latency_p99', 'latency', latency_p99_ns, clock || 'nanoseconds' from served
     union all
-    select run_id, 'worst_final', measure, lowest, shared_unit from over_tasks where measure = 'final'
+    select run_id, 'throughput', 'throughput', throughput_per_s, 'per ' || clock || 'second' from served
 ),
 rules as materialized (select plan, endpoint, unit, direction from endpoint_rules)
 select
     run_id, measured.endpoint, value,
     coalesce(own.unit, grouped.unit, measured.unit) as unit,
-    coalesce(
-        own.direction, grouped.direction, if(measure in ('forgetting', 'n_star'), 'lower', 'higher')
-    ) as direction
+    coalesce(own.direction, grouped.direction, case
+        when measure in ('forgetting', 'shortfall', 'n_star', 'calibration', 'latency') then 'lower'
+        when measure != 'router_entropy' then 'higher'
+    end) as direction
 from measured
 left join (select run_id, min(plan) as plan from run_starts group by run_id) as cited using (run_id)
 left join rules as own on own.plan = cited.plan and own.endpoint = measured.endpoint

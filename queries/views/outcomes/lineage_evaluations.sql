@@ -1,5 +1,5 @@
 -- One row per evaluation that is not lost work. The highest `recency` is the last, and rank 0 wins.
--- Units: score = score
+-- Units: score = score; calibration_error = probability
 create view lineage_evaluations as
 select
     lineage.run_id, role, task, after, position, step, purpose, split, metric, score, module,
