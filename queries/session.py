@@ -1,7 +1,7 @@
 """Several queries over one snapshot of a ledger, which share their work."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -17,9 +17,10 @@ _LISTS_THE_CATALOG = re.compile(r"\b(show|information_schema|(duckdb|sqlite|pg)_
 
 
 class Session:
-    """Creates a view when a query first needs it. One that is marked as kept is worked out only once."""
+    """Creates a view when a query first needs it. One marked as kept, or named in `keep`, is run only once."""
 
-    def __init__(self, folder: Folder, *others: Folder) -> None:
+    def __init__(self, folder: Folder, *others: Folder, keep: Collection[str] = ()) -> None:
+        self._keep = keep
         self.ledger = Ledger(folder, *others)
         self.connection = open_database()
         self._created: set[str] = set()
@@ -49,7 +50,9 @@ class Session:
                 create_source(self.connection, self.ledger, name, self._failures)
             else:
                 definition = definitions()[name]
-                self.connection.execute(definition.as_table if definition.is_kept else definition.sql)
+                self.connection.execute(
+                    definition.as_table if definition.is_kept or name in self._keep else definition.sql
+                )
             self._created.add(name)
 
     @contextmanager

@@ -1,6 +1,5 @@
 -- One row per cell, endpoint, order and seed: the finite value that estimands use. Repeats are averaged.
 -- Only completed runs with an order enter: planned ones, imports and jobs, and never a child run.
--- Kept.
 create view seed_outcomes as
 select
     study, family, stage, method, cuts, endpoint, task_order, "order", seed,

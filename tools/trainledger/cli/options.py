@@ -26,3 +26,7 @@ LearnerOption = Annotated[
     list[str] | None,
     typer.Option("--learner", metavar="MODULE:CLASS", help="A learner that you trust to run. Repeatable."),
 ]
+IntoOption = Annotated[
+    Path | None,
+    typer.Option(metavar="LEDGER", help="Record the result in this ledger, and only read the other."),
+]
