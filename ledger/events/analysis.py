@@ -20,7 +20,7 @@ class ContrastResult(Event, frozen=True, tag="contrast_result"):
     """
 
     contrast: str
-    kind: str
+    contrast_kind: str
     endpoint: str
     study: str | None
     family: str | None
@@ -46,6 +46,11 @@ class ContrastResult(Event, frozen=True, tag="contrast_result"):
     low_unadjusted: float | None = None
     high_unadjusted: float | None = None
     relevance: Literal["beyond", "inside", "undecided"] | None = None
+
+    @property
+    def kind(self) -> str:
+        """No stored field may have this name, which lines and rows use for the kind of event."""
+        return self.contrast_kind
 
 
 class KillVerdict(Event, frozen=True, tag="kill_verdict"):
