@@ -24,6 +24,24 @@ def _notice(message: str) -> None:
 
 
 @app.command()
+def scores(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="CSV with method, seed, order, after, task and score.")
+    ],
+    ledger: LedgerArgument,
+    study: Annotated[str, _text("NAME", "The study that the runs join.")] = "imported",
+    format: FormatOption = Format.TABLE,
+) -> None:
+    """Import scores from another program or a spreadsheet, so that every estimand covers them.
+
+    Example: trainledger import scores results.csv runs --study split-cifar
+    """
+    from ledger.importers.scores import ImportedScores, import_scores
+
+    print_structs(ImportedScores, import_scores(file, ledger, study=study, notify=_notice), format)
+
+
+@app.command()
 def power(
     file: Annotated[
         Path, typer.Argument(metavar="FILE", help="nvidia-smi's CSV, a PTDaemon log, or time and watts.")

@@ -1,0 +1,181 @@
+"""Bringing another program's scores into a ledger, as runs that every estimand can use."""
+
+import math
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice, product
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ledger.errors import BadInput
+from ledger.events.event import Event, tag_of
+from ledger.events.runs import RunEnd, RunStart
+from ledger.events.work import Evaluation
+from ledger.importers.score_file import MAX_NAME_CHARS, RunKey, Scores, listing, read_scores
+from ledger.store.commits import sha256
+from ledger.store.folder import MARKER
+from ledger.store.reader import Folder, Ledger
+from ledger.store.rows import to_batch, to_row
+from ledger.store.schema import TEXT
+from ledger.store.writer import StreamWriter, new_attempt
+
+_PREFIX = "sc-"
+_BATCH_ROWS = 1 << 16
+
+
+class ImportedScores(msgspec.Struct, frozen=True):
+    """What the file holds for one cell, and how much of it the ledger lacked."""
+
+    study: str
+    family: str | None
+    method: str
+    cuts: str
+    orders: int
+    runs: int
+    scores: int
+    new_scores: int
+
+
+@dataclass
+class _Held:
+    """What the ledger has of a run. New scores continue its one attempt, since only the first counts."""
+
+    run_id: str
+    attempt: int = field(default_factory=new_attempt)
+    next_seq: int = 0
+    scores: dict[tuple[str, str], float] = field(default_factory=dict)
+
+
+class _Batcher:
+    """Gathers the events of many runs into a few batches of each kind."""
+
+    def __init__(self) -> None:
+        self._time_ns = time.time_ns()
+        self._pending: dict[type[Event], list[tuple[_Held, Any]]] = defaultdict(list)
+        self._batches: list[tuple[str, pa.RecordBatch]] = []
+
+    def add(self, run: _Held, event: Event) -> None:
+        row = to_row(event, self._time_ns)
+        row.seq, run.next_seq = run.next_seq, run.next_seq + 1
+        self._pending[type(event)].append((run, row))
+        if len(self._pending[type(event)]) == _BATCH_ROWS:
+            self._close(type(event))
+
+    def finish(self) -> list[tuple[str, pa.RecordBatch]]:
+        for kind in list(self._pending):
+            self._close(kind)
+        return self._batches
+
+    def _close(self, kind: type[Event]) -> None:
+        runs, rows = zip(*self._pending.pop(kind), strict=True)
+        batch = to_batch(rows, None, 0)
+        header = pa.array([run.run_id for run in runs], TEXT), pa.array([run.attempt for run in runs])
+        whole = pa.RecordBatch.from_arrays([*header, *batch.columns[2:]], schema=batch.schema)
+        self._batches.append((tag_of(kind), whole))
+
+
+def import_scores(
+    file: Folder, ledger: Folder, *, study: str = "imported", notify: Callable[[str], None] = warnings.warn
+) -> list[ImportedScores]:
+    """Add the scores that the study lacks, all or nothing. Files imported into one study are compared."""
+    path, folder = Path(file), Path(ledger)
+    if not 0 < len(study) <= MAX_NAME_CHARS:
+        raise BadInput(f"study: expected a name of 1 to {MAX_NAME_CHARS} characters, found {len(study):,}")
+    held = _stored(Ledger(folder), study) if (folder / MARKER).exists() else {}
+    runs = read_scores(path, list(held))
+    if changed := list(_changes(runs, held)):
+        raise BadInput(listing(path, changed) + "\nA ledger keeps what it has; import these as another study")
+    batcher = _Batcher()
+    cells: dict[tuple[str | None, str, str], list[tuple[RunKey, int]]] = defaultdict(list)
+    for key in sorted(runs, key=lambda key: (key.family or "", *key[1:])):
+        run = held.setdefault(key, _Held(_PREFIX + sha256(repr((study, *key)).encode())[:16]))
+        before = len(run.scores)
+        for event in _new_events(study, key, runs[key], run):
+            batcher.add(run, event)
+        cells[key[:3]].append((key, len(run.scores) - before))
+    if batches := batcher.finish():
+        StreamWriter(folder).commit(batches)
+    if gaps := list(_gaps(runs, held)):
+        notify(listing(path, gaps))
+    return [
+        ImportedScores(
+            study,
+            *cell,
+            orders=len({key.order for key, _ in members}),
+            runs=len(members),
+            scores=sum(score.value is not None for key, _ in members for score in runs[key].values()),
+            new_scores=sum(new for _, new in members),
+        )
+        for cell, members in cells.items()
+    ]
+
+
+def _stored(ledger: Ledger, study: str) -> dict[RunKey, _Held]:
+    held = {}
+    for row in ledger.table("run_start", ["run_id", "attempt", "study", "plan", *RunKey._fields]).to_pylist():
+        if row["study"] == study and row["plan"]:
+            raise BadInput(f"{ledger.folder}: {study!r} is a registered study; import under another name")
+        if row["study"] == study and str(row["run_id"]).startswith(_PREFIX):
+            key = RunKey(row["family"], row["method"], row["cuts"], tuple(row["order"]), row["seed"])
+            held[key] = _Held(row["run_id"], row["attempt"], next_seq=2)
+    by_attempt = {run.attempt: run for run in held.values()}
+    attempts = pa.array(list(by_attempt), pa.int64())
+    for batch in ledger.batches("evaluation", ["attempt", "seq", "after", "task", "score"]) if held else ():
+        for row in batch.filter(pc.is_in(batch["attempt"], attempts)).to_pylist():
+            run = by_attempt[row["attempt"]]
+            run.scores[row["after"], row["task"]] = row["score"]
+            run.next_seq = max(run.next_seq, row["seq"] + 2)  # A RunEnd may follow.
+    return held
+
+
+def _changes(runs: dict[RunKey, Scores], held: dict[RunKey, _Held]) -> Iterator[str]:
+    for key in filter(held.__contains__, runs):
+        for (after, task), (line, value) in runs[key].items():
+            kept = held[key].scores.get((after, task), value)
+            if value is not None and kept != value and repr(kept) != repr(value):  # NaN is itself as text.
+                yield f"line {line}: the ledger has {kept} for {task} after {after} in {key}, found {value}"
+
+
+def _new_events(study: str, key: RunKey, scores: Scores, run: _Held) -> Iterator[Event]:
+    if starts := run.next_seq == 0:
+        yield RunStart("imported", study, **key._asdict())
+    for after, task in sorted(scores, key=lambda pair: (key.order.index(pair[0]), pair[1])):
+        if (value := scores[after, task].value) is not None and (after, task) not in run.scores:
+            run.scores[after, task] = value
+            position = key.order.index(after) + 1
+            yield Evaluation(task=task, after=after, position=position, score=value, metric="score")
+    if starts:
+        yield RunEnd("completed")
+
+
+def _gaps(runs: dict[RunKey, Scores], held: dict[RunKey, _Held]) -> Iterator[str]:
+    """Scores that an endpoint needs come first. Those that none needs are told once for the file."""
+    unneeded = []
+    for key, scores in runs.items():
+        kept, line = held[key].scores, min(score.line for score in scores.values())
+        for (after, task), score in scores.items():
+            if score.value is not None and not math.isfinite(score.value):
+                yield f"line {score.line}: the score of {task} after {after} is {score.value}"
+        needed = dict.fromkeys((after, task) for task in key.order for after in (task, key.order[-1]))
+        if missing := [pair for pair in needed if pair not in kept]:
+            yield f"line {line}: the run {key} is missing {', '.join(_named(p, scores) for p in missing)}"
+        elif len(kept) < len(key.order) ** 2:
+            unneeded.append((line, key))
+    if unneeded:
+        line, key = unneeded[0]
+        absent = (pair for pair in product(key.order, repeat=2) if pair not in held[key].scores)
+        yield (
+            f"line {line}: {len(unneeded):,} runs are missing scores that no endpoint needs, such as "
+            f"{', '.join(_named(pair, runs[key]) for pair in islice(absent, 6))} in {key}"
+        )
+
+
+def _named(pair: tuple[str, str], scores: Scores) -> str:
+    return f"{pair[1]} after {pair[0]}" + (f" (line {scores[pair].line} is empty)" if pair in scores else "")
