@@ -1,0 +1,104 @@
+"""The table of checks, and how a check's findings become its status."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, NamedTuple
+
+import msgspec
+import pyarrow as pa
+
+from ledger.errors import BadInput
+from ledger.store.reader import Folder, Ledger
+from queries.checks.regeneration import irreproducible_shams
+from queries.checks.sealing import unsealed_runs
+from queries.session import Session
+
+
+class Check(NamedTuple):
+    """`findings` is a query with a row for each thing examined: `run_id`, `seq`, and `detail` if it offends.
+
+    `beyond_sql` is given the rows that do not offend, and yields those three for each that does after all.
+    """
+
+    name: str
+    findings: str
+    beyond_sql: Callable[[Ledger, pa.Table], Iterable[tuple[str, int, str]]] | None = None
+
+
+CHECKS = [
+    Check("permutation", "from permutation_findings"),
+    Check("exposure", "from exposure_findings"),
+    Check("capacity", "from capacity_findings"),
+    Check("reset", "from reset_findings"),
+    Check("sham", "from sham_findings", irreproducible_shams),
+    Check("canonical", "from canonical_findings"),
+    Check("completeness", "from completeness_findings"),
+    Check("budget", "from budget_findings"),
+    Check("execution", "from execution_findings"),
+    Check("registration", "from registration_findings", unsealed_runs),
+]
+
+
+class CheckResult(msgspec.Struct, frozen=True):
+    """One check's outcome, with its first offender. A check that examined nothing is `not_applicable`."""
+
+    check: str
+    status: Literal["pass", "fail", "not_applicable"]
+    n_examined: int
+    n_offending: int
+    run_id: str | None = None
+    seq: int | None = None
+    detail: str | None = None
+
+
+class Offender(msgspec.Struct, frozen=True):
+    """`seq` is NULL where no one event is at fault, as for a total."""
+
+    check: str
+    run_id: str
+    seq: int | None
+    detail: str
+
+
+def check(ledger: Folder, *, runs: Sequence[str] = ()) -> list[CheckResult]:
+    """Run the contract checks: on the whole ledger, or on these `runs`, compared with each other."""
+    with Session(ledger) as session:
+        choose_runs(session, runs)
+        return run_checks(session)
+
+
+def choose_runs(session: Session, runs: Sequence[str]) -> None:
+    """Narrow the checks to these runs, if there are any. The session must not have run a check yet."""
+    if not runs:
+        return
+    started = set(session.table("select run_id from run_starts")["run_id"].to_pylist())
+    for run_id in runs:
+        if run_id not in started:
+            raise BadInput(f"{session.ledger.folder}: no run with the id {run_id!r} has started")
+    session.connection.execute("set variable chosen_runs = ?", [list(runs)])
+
+
+def run_checks(session: Session) -> list[CheckResult]:
+    results = []
+    for each in CHECKS:
+        examined, found = _examine(session, each)
+        if found:
+            first = found[0].run_id, found[0].seq, found[0].detail
+            results.append(CheckResult(each.name, "fail", examined, len(found), *first))
+        else:
+            results.append(CheckResult(each.name, "pass" if examined else "not_applicable", examined, 0))
+    return results
+
+
+def offenders(session: Session) -> list[Offender]:
+    return [offender for each in CHECKS for offender in _examine(session, each)[1]]
+
+
+def _examine(session: Session, check: Check) -> tuple[int, list[Offender]]:
+    findings = session.table(check.findings)
+    faulty = findings.filter(findings["detail"].is_valid()).select(["run_id", "seq", "detail"])
+    found = [Offender(check.name, **row) for row in faulty.to_pylist()]
+    if check.beyond_sql:
+        clean = findings.filter(findings["detail"].is_null())
+        found += (Offender(check.name, *row) for row in check.beyond_sql(session.ledger, clean))
+    found.sort(key=lambda each: (each.run_id or "", each.seq is None, each.seq, each.detail))
+    return findings.num_rows, found

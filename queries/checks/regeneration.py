@@ -1,0 +1,28 @@
+"""Regenerating shams from their seeds, which shows that they hold no data."""
+
+from collections.abc import Iterator
+from functools import cache
+
+import pyarrow as pa
+
+from ledger.shams import sham_bytes
+from ledger.store.commits import sha256
+from ledger.store.reader import Ledger
+
+MAX_SHAM_BYTES = 1 << 26
+
+
+def irreproducible_shams(_: Ledger, shams: pa.Table) -> Iterator[tuple[str, int, str]]:
+    @cache
+    def digest_of(sender: str, receiver: str, seed: int, size_bytes: int) -> str:
+        return sha256(sham_bytes(sender, receiver, seed, size_bytes))
+
+    for batch in shams.to_batches(10_000):
+        for sham in batch.to_pylist():
+            place, size = (sham["run_id"], sham["seq"]), sham["size_bytes"]
+            if size is None or not 0 <= size <= MAX_SHAM_BYTES:
+                yield *place, f"a sham of {size} bytes is not regenerated: the limit is {MAX_SHAM_BYTES:,}"
+            elif (digest := digest_of(sham["sender"], sham["receiver"], sham["seed"], size)) != sham[
+                "digest"
+            ]:
+                yield *place, f"a sham's digest is {sham['digest']}, but its seed gives {digest}"

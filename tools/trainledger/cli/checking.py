@@ -1,0 +1,53 @@
+"""The command that asks whether runs can fairly be compared."""
+
+from typing import Annotated
+
+import typer
+
+from trainledger.cli.options import Format, FormatOption, LedgerArgument
+from trainledger.cli.output import CHECK_FAILED, print_rows, print_structs
+
+app = typer.Typer()
+
+
+@app.command()
+def check(
+    ledger: LedgerArgument,
+    runs: Annotated[
+        list[str] | None,
+        typer.Option("--run", metavar="ID", help="Compare these runs with each other. Repeatable."),
+    ] = None,
+    offenders: Annotated[bool, typer.Option("--offenders", help="List every offender instead.")] = False,
+    format: FormatOption = Format.TABLE,
+) -> None:
+    """Run the contract checks: the same tasks, data, capacity and budget, under a sealed plan.
+
+    Example: trainledger check runs --run 4f2a9c1e7b3d5a60 --run 91c07d3e5f8a2b46
+    """
+    from queries.checks import contract
+    from queries.session import Session
+
+    chosen = list(dict.fromkeys(runs or ()))
+    with Session(ledger) as session:
+        contract.choose_runs(session, chosen)
+        if offenders:
+            found = contract.offenders(session)
+            print_structs(contract.Offender, found, format)
+            raise typer.Exit(CHECK_FAILED if found else 0)
+        results = contract.run_checks(session)
+        print_structs(contract.CheckResult, results, format)
+        if len(chosen) > 1 and format is Format.TABLE:
+            rows = session.rows("select entry, run_id, amount from budget_entries")
+            _print_side_by_side({(row["entry"], row["run_id"]): row["amount"] for row in rows}, chosen)
+    if any(result.status == "fail" for result in results):
+        raise typer.Exit(CHECK_FAILED)
+
+
+def _print_side_by_side(amounts: dict[tuple[str, str], int], runs: list[str]) -> None:
+    rows = []
+    for entry in sorted({entry for entry, _ in amounts}):
+        each = [amounts.get((entry, run_id)) for run_id in runs]
+        rows.append([entry, *each, None if None in each else len(set(each)) == 1])
+    if rows:
+        print()
+        print_rows(["entry", *runs, "equal"], rows, Format.TABLE)
