@@ -14,6 +14,20 @@ from ledger.store.reader import Ledger
 CUTS = ("age", "exp", "cap", "state", "fac", "lock")
 MAX_TASKS = 100
 
+TASK_ENDPOINTS = ("final", "post", "bwt", "forgetting", "n_star", "facilitation", "calibration")
+RUN_ENDPOINTS = (
+    *("mean_final", "worst_final", "mean_post", "mean_bwt", "mean_forgetting", "shortfall", "router_entropy"),
+    *("accepted_service", "throughput", "latency", "latency_p50", "latency_p95", "latency_p99"),
+)
+BUDGET_UNITS = {
+    **dict.fromkeys(("n_data", "n_accepted", "n_forward", "n_backward"), "examples"),
+    "n_updates": "updates",
+    "n_eval": "calls",
+    **dict.fromkeys(("bytes_read", "bytes_written", "bytes_peak"), "bytes"),
+    **dict.fromkeys(("worker_s", "wall_s"), "seconds"),
+    **dict.fromkeys(("energy_j", "energy_apportioned_j"), "joules"),
+}
+
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Positive = Annotated[int, Meta(ge=1, le=2**62)]
@@ -149,6 +163,7 @@ class Study(Section, frozen=True):
     seed: Seed = 0
     keep_states: bool = False
     keep_data: bool = True
+    canonical: bool = True
     training: Training = Training()
     scoring: Scoring = Scoring()
     service: Service = Service()

@@ -1,4 +1,4 @@
-"""What `run` prints when a study ends."""
+"""What commands print when they have recorded something."""
 
 import pyarrow as pa
 
@@ -18,6 +18,13 @@ _FAILURES = """
     where plan = ? and status = 'failed' and role = 'planned'
     group by method order by method
 """
+_TRANSPLANT = """
+    select run_id, status, endpoint, value, recipient_value, donor_value, change, distance_to_donor
+    from runs
+    left join (from transplant_effects where contains(endpoint, 'final')) using (run_id)
+    where run_id = ?
+    order by endpoint
+"""
 
 
 def study_summary(folder: Folder, plan: str) -> pa.Table:
@@ -29,3 +36,8 @@ def failure_reasons(folder: Folder, plan: str) -> list[tuple[str, int, str]]:
     """For each method with failed runs: how many, and one reason."""
     with Session(folder) as session:
         return [tuple(row.values()) for row in session.rows(_FAILURES, [plan])]
+
+
+def transplant_summary(folder: Folder, run_id: str) -> pa.Table:
+    with Session(folder) as session:
+        return session.table(_TRANSPLANT, [run_id])

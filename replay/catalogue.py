@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 
 from learners.engine.attempts import DEPENDENT_ROLES, Attempt, dependent_attempt_id
 from ledger.errors import BadInput, CorruptLedger
-from ledger.events import KINDS
+from ledger.events.controls import Transplant
 from ledger.events.event import Event, tag_of
 from ledger.events.runs import Environment, RunEnd, RunStart
 from ledger.plan import Plan, registered_plans
 from ledger.store.commits import Range
 from ledger.store.reader import Ledger, conform
-from ledger.store.schema import schema_of
+from ledger.store.schema import HEADER
 from ledger.store.stream import read_batch
 
 Kind = TypeVar("Kind", bound=Event)
@@ -45,11 +45,12 @@ class Recorded:
 
 
 class Extent(NamedTuple):
-    """One stored batch."""
+    """One stored batch, with its own schema and the one to read it as."""
 
     tag: str
     stream_folder: Path
     schema: pa.Schema
+    wanted: pa.Schema
     stored: Range
 
 
@@ -73,6 +74,7 @@ class Catalogue:
         self.plans: dict[str, Plan] = registered_plans(ledger)
         environments = {attempt: event for _, attempt, event in events_of(ledger, Environment)}
         ends = {attempt: event for _, attempt, event in events_of(ledger, RunEnd)}
+        self.transplants = {attempt: event for _, attempt, event in events_of(ledger, Transplant)}
         self.runs: dict[str, list[Recorded]] = {}
         self.lane_groups: dict[str | None, list[Recorded]] = defaultdict(list)
         self._children: dict[str | None, list[Recorded]] = defaultdict(list)
@@ -130,9 +132,10 @@ class Catalogue:
         """From the events themselves, so that none can hide in an unexpected stream or commit."""
         extents: list[Extent] = []
         holding = defaultdict(list)
+        header = pa.schema([HEADER.field("run_id"), HEADER.field("attempt")])
+        schemas = {tag: pa.schema(list(self.ledger.schema(tag))[:-1]) for tag in self.ledger.tags}
         for stream in self.ledger.streams:
-            for tag in sorted((KINDS.keys() & stream.tags) - _NOT_FROM_RUNS):
-                header = pa.schema([schema_of(KINDS[tag]).field(name) for name in ("run_id", "attempt")])
+            for tag in sorted(set(stream.tags) - _NOT_FROM_RUNS):
                 for stored in stream.batch_ranges(tag):
                     batch = read_batch(stream.folder, stream.schema(tag), stored, header.names)
                     run_ids, attempts = conform(batch, header, tag, stream.folder).columns
@@ -141,7 +144,7 @@ class Catalogue:
                         *attempts.unique().to_pylist(),
                     ):
                         holding[key].append(len(extents))
-                    extents.append(Extent(tag, stream.folder, stream.schema(tag), stored))
+                    extents.append(Extent(tag, stream.folder, stream.schema(tag), schemas[tag], stored))
         return extents, holding
 
 
@@ -152,8 +155,8 @@ def read_events(
     ids, excluded = pa.array([each.id for each in attempts], pa.int64()), pa.array(others, pa.int64())
     run_ids = pa.array([each.run_id for each in attempts])
     batches = defaultdict(list)
-    for tag, folder, schema, stored in extents:
-        batch = conform(read_batch(folder, schema, stored), schema_of(KINDS[tag]), tag, folder)
+    for tag, folder, schema, wanted_schema, stored in extents:
+        batch = conform(read_batch(folder, schema, stored), wanted_schema, tag, folder)
         wanted = pc.is_in(batch["attempt"], ids)
         if wanted.true_count < len(wanted):
             strays = pc.and_not(pc.is_in(batch["run_id"], run_ids), pc.is_in(batch["attempt"], excluded))

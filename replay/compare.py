@@ -51,12 +51,10 @@ class Difference(NamedTuple):
         if self.replayed is None:
             return f"{place} is in the ledger, but the replay has no such event"
         name = self.fields[0]
-        return (
-            f"{place}: {name} is {_brief(self.recorded[name])}, but replays as {_brief(self.replayed[name])}"
-        )
+        return f"{place}: {name} is {brief(self.recorded[name])}, but replays as {brief(self.replayed[name])}"
 
 
-def _brief(value: object) -> str:
+def brief(value: object) -> str:
     text = repr(value)
     return text if len(text) <= 200 else f"{text[:200]}…"
 
@@ -88,7 +86,9 @@ def suspects(recorded: Events, replayed: Events, attempts: Sequence[Attempt]) ->
                 ours, theirs = ours.take(ours_at), theirs.take(theirs_at)
         if ours is not None and theirs is not None:
             for name in set(ours.column_names) - _UNCOMPARED:
-                found.update(np.unique(our_keys[_unequal(ours[name], theirs[name])] >> _SEQ_BITS).tolist())
+                found.update(
+                    np.unique(our_keys[unequal_rows(ours[name], theirs[name])] >> _SEQ_BITS).tolist()
+                )
     return found
 
 
@@ -109,7 +109,7 @@ def _places(table: pa.Table, attempts: Sequence[Attempt]) -> Index:
     return np.asarray(places.to_numpy())
 
 
-def _unequal(one: pa.ChunkedArray, other: pa.ChunkedArray) -> Index:
+def unequal_rows(one: pa.ChunkedArray, other: pa.ChunkedArray) -> Index:
     if one.type == pa.float64():
         one, other = (each.combine_chunks().view(pa.int64()) for each in (one, other))
     elif one.type == TEXT and not one.equals(other):

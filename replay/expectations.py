@@ -8,6 +8,7 @@ import msgspec
 from learners.study.runs import planned_runs, selected, selections
 from ledger.events.runs import PlannedRun, RunStart
 from replay.catalogue import Catalogue, Recorded, events_of
+from replay.grafts import transplant_start
 from replay.verdicts import Finding
 
 
@@ -22,13 +23,22 @@ class Expectations:
     def objection(self, recorded: Recorded) -> str | None:
         """Why this attempt does not start as its plan says, if it does not."""
         run_id, _, start = recorded.attempt
-        if run_id not in self.planned:
+        if run_id in self.planned:
+            planned = self.planned[run_id]
+            expected = selected(planned, self._catalogue.plans[str(planned.plan)], self._chosen)
+            if expected is None:
+                return f"it needs the choice of the search {planned.search_id}, which the ledger lacks"
+            expected = msgspec.structs.replace(expected, lane_group=start.lane_group, lanes=start.lanes)
+        elif transplant := self._catalogue.transplants.get(recorded.attempt.id):
+            if transplant.recipient_id not in self._catalogue.runs:
+                return f"its recipient {transplant.recipient_id} is not in the ledger"
+            own_id, expected = transplant_start(
+                self._catalogue.lineage(transplant.recipient_id).attempt.start, transplant
+            )
+            if own_id != run_id:
+                return "its id is not that of the transplant that it records"
+        else:
             return "its plan calls for no such run" if start.plan in self._catalogue.plans else None
-        planned = self.planned[run_id]
-        expected = selected(planned, self._catalogue.plans[str(planned.plan)], self._chosen)
-        if expected is None:
-            return f"it needs the choice of the search {planned.search_id}, which the ledger lacks"
-        expected = msgspec.structs.replace(expected, lane_group=start.lane_group, lanes=start.lanes)
         if start == expected:
             return None
         name = next(

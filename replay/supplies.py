@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -9,9 +10,10 @@ import msgspec
 from learners.data.families import build_family
 from learners.engine.experiment import Experiment
 from learners.methods import METHODS, method_class
+from learners.numerics import portable_exists
 from ledger.errors import BadInput, LedgerError
 from ledger.plan import Plan
-from ledger.store.blobs import blob_places
+from ledger.store.blobs import BlobPlace, blob_places
 from replay.catalogue import Catalogue, Recorded
 
 
@@ -34,7 +36,10 @@ class Supplies:
                 raise BadInput(f"{path}: there is no such data file")
         for learner in self.learners:
             method_class(learner, self.learners)
-        self.places = blob_places(self.catalogue.ledger)
+
+    @cached_property
+    def places(self) -> dict[str, BlobPlace]:
+        return blob_places(self.catalogue.ledger)
 
     def experiment(self, recorded: Recorded) -> Experiment:
         """All that re-executing a run takes, or `NotReplayable`."""
@@ -88,3 +93,8 @@ class Supplies:
             problems.append(f"{path or family.generator} has other digests than the plan's")
         needed = f"the ledger does not hold the data of {name!r}: pass the file {family.data!r} with --data"
         return NotReplayable("; ".join([needed, *problems] if family.data else problems))
+
+
+def profile_for(recorded: Recorded) -> str:
+    native = recorded.environment is not None and recorded.environment.numerics == "native"
+    return "native" if native or not portable_exists() else "portable"

@@ -15,7 +15,7 @@ SEVERITY: tuple[Verdict, ...] = ("exact", "not_replayable", "inconclusive", "mis
 # What is fixed by the plan and the seed, whatever the arithmetic does.
 _FIXED_FIELDS = {
     "run_start": None,
-    "block": None,
+    "block": ("position", "task"),
     "exposure": None,
     "update": ("task", "step"),
     "evaluation": ("task", "after", "split", "examples", "data_digest"),

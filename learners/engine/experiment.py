@@ -11,6 +11,7 @@ from learners.data.loaded import TaskData, load_family
 from learners.engine.evaluator import CHUNK_EXAMPLES
 from learners.engine.learner import Learner, Setup
 from learners.engine.network import Network
+from learners.engine.schedule import batches_in_block
 from learners.methods import method_class, method_settings
 from learners.numerics import profile_of_this_process
 from learners.probe import probe_digest
@@ -22,7 +23,7 @@ from ledger.plan import Plan
 MAX_PARAMETERS = 1 << 27
 
 
-@dataclass
+@dataclass(eq=False)
 class Experiment:
     """`trusted` names the users' own learners that may be imported. A ledger alone never adds to it."""
 
@@ -56,6 +57,9 @@ class Experiment:
             options=options,
             cuts=frozenset(cuts.split("+")) - {"none"},
             probes=study.scoring.probes,
+            fewest_batches=min(
+                batches_in_block(task["train"].examples, training) for task in facts.tasks.values()
+            ),
         )
         if (size := Network([setup.features, *training.hidden, setup.outputs]).parameters) > MAX_PARAMETERS:
             raise BadInput(f"training.hidden: makes {size:,} parameters, and the limit is {MAX_PARAMETERS:,}")

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from typing import NamedTuple
 
@@ -94,9 +95,15 @@ class Fold:
         by_block = defaultdict(list)
         for place, lane in enumerate(before.lanes.tolist()):
             by_block[self.block_of(lane, position)].append(place)
-        pieces = [(block, np.array(places)) for block, places in by_block.items()]
-        states = [self.train(take_lanes(before.state, at), before.lanes[at], block) for block, at in pieces]
-        lanes = np.concatenate([before.lanes[at] for _, at in pieces])
+        trained, states = [], []
+        for block, places in by_block.items():
+            index = before.lanes[places]
+            with self.containing_errors(index):
+                states.append(self.train(take_lanes(before.state, np.array(places)), index, block))
+                trained.append(index)
+        if not states:
+            return Snapshot(position, self.everyone[:0], {})
+        lanes = np.concatenate(trained)
         after = self._survivors(Snapshot(position, lanes, join_lanes(states)))
         if len(after.lanes):
             tasks = objects([self.block_of(lane, position).task for lane in after.lanes.tolist()])
@@ -105,21 +112,25 @@ class Fold:
         return after
 
     def boundaries(self, snapshot: Snapshot | None = None) -> Iterator[Snapshot]:
-        """The snapshot given or the initial one, then one after each block, for as long as any lane lasts.
-
-        An exception in the learner fails the lanes. One that is the machine's fault leaves them to be redone.
-        """
-        try:
+        """The snapshot given or the initial one, then one after each block, while any lane lasts."""
+        with self.containing_errors():
             snapshot = snapshot or self.initial()
             while len(snapshot.lanes):
                 yield snapshot
                 if snapshot.position == self.blocks:
                     return
                 snapshot = self.advance(snapshot)
+
+    @contextmanager
+    def containing_errors(self, index: Index | None = None) -> Iterator[None]:
+        """An exception in the learner fails the lanes that were in the call. The machine's faults pass."""
+        try:
+            yield
         except (WriteFailed, MemoryError):
             raise
         except Exception as error:
-            Lanes(self.roster, self.everyone).fail(self.everyone >= 0, f"{type(error).__name__}: {error}")
+            index = self.everyone if index is None else index
+            Lanes(self.roster, index).fail(index >= 0, f"{type(error).__name__}: {error}")
 
     def conclude(self) -> None:
         reasons = map(self.roster.failures.get, range(len(self.attempts)))
@@ -138,7 +149,9 @@ class Fold:
         """Feed one block's events to lanes that share it. With `steps`, stop short after that many."""
         learner, lanes = self.learner, Lanes(self.roster, index)
         lanes.task = block.task or lanes.task
-        lanes.emit(Block, position=block.position, task=block.task)
+        lanes.emit(
+            Block, position=block.position, task=block.task, clock_ticks=self.roster.clock_ticks[index]
+        )
         learner.transition(state, block, lanes)
         held_bytes = state_bytes(state)
         lanes.settle("admission", held_bytes)

@@ -17,6 +17,7 @@ class Setup:
     """What the plan fixes for a method. `tasks` is in name order: a learner never sees the order to come.
 
     Under the `task` scenario each task has its own `head_width` outputs; otherwise all share them.
+    `fewest_batches` is the length of the shortest block.
     """
 
     tasks: tuple[str, ...]
@@ -28,6 +29,7 @@ class Setup:
     options: Any
     cuts: frozenset[str]
     probes: int
+    fewest_batches: int
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,7 @@ class Learner(ABC):
     version: ClassVar[int] = 1
     max_lanes: ClassVar[int | None] = None
     interleaves_tasks: ClassVar[bool] = False
+    uses_study_network: ClassVar[bool] = True
     needs_validation: ClassVar[bool] = False
     has_cuts: ClassVar[bool] = False
 
@@ -145,3 +148,7 @@ class Learner(ABC):
     def members(self) -> Iterable[str]:
         """The names of a population's members. Each is recorded as a run that this one pays for."""
         return ()
+
+    def blended(self, state: State) -> State:
+        """For parts that a block changes by `part ← ½ part + ½ value`: the value, just after that block."""
+        return {}

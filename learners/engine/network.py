@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from learners.engine.lanes import Lanes
+from learners.engine.product import product
 from learners.engine.state import Tensors
 
 FLOAT_BYTES = 4
@@ -50,9 +51,9 @@ class Network:
     def forward(self, weights: Tensors, x: Tensor, lanes: Lanes, purpose: str = "train") -> Pass:
         inputs = [x]
         for weight, bias in self.layers[:-1]:
-            inputs.append(torch.bmm(inputs[-1], weights[weight].mT).add_(weights[bias][:, None]).relu_())
+            inputs.append(product(inputs[-1], weights[weight].mT).add_(weights[bias][:, None]).relu_())
         weight, bias = self.layers[-1]
-        logits = torch.bmm(weights[weight], inputs[-1].mT).add_(weights[bias][:, :, None])
+        logits = product(weights[weight], inputs[-1].mT).add_(weights[bias][:, :, None])
         examples = x.shape[1]
         lanes.forward(examples, purpose)
         lanes.spend(
@@ -68,7 +69,7 @@ class Network:
         """The gradient at each layer's output, example by example: [lanes, examples, width]."""
         deltas = [logit_gradient.mT]
         for (weight, _), activation in zip(self.layers[:0:-1], done.inputs[:0:-1], strict=True):
-            upstream = torch.bmm(deltas[0], weights[weight])
+            upstream = product(deltas[0], weights[weight])
             deltas.insert(0, torch.ops.aten.threshold_backward(upstream, activation, 0))
         examples = logit_gradient.shape[2]
         lanes.backward(examples, purpose)
@@ -88,7 +89,7 @@ class Network:
         """Each tensor's gradient, summed over the examples."""
         gradients = {}
         for (weight, bias), layer_input, delta in zip(self.layers, inputs, deltas, strict=True):
-            gradients[weight] = torch.bmm(delta.mT, layer_input)
+            gradients[weight] = product(delta.mT, layer_input)
             gradients[bias] = delta.sum(1)
         return gradients
 

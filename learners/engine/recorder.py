@@ -58,6 +58,10 @@ class Recorder:
         }
         self.emit(kind, rows, fields)
 
+    def skip_to(self, rows: Index, seq: int) -> None:
+        """Number the next events from here, for a replay that begins in the middle."""
+        self._seq[rows] = seq
+
     def flush_if_due(self) -> None:
         """Bounds memory, and what a kill can leave uncharged."""
         if (
@@ -75,3 +79,13 @@ class Recorder:
         ]
         self._sink(batches, blobs)
         self._flushed_ns = time.time_ns()
+
+
+class Silent(Recorder):
+    """For work whose events nobody needs."""
+
+    def __init__(self) -> None:
+        super().__init__(lambda batches, blobs: None)
+
+    def emit(self, kind: type[Event], rows: Index, fields: dict[str, Any]) -> None:
+        pass

@@ -29,14 +29,14 @@ class Presentation(NamedTuple):
     of: int
 
 
-def batches_in_block(train: Split, training: Training) -> int:
-    return training.epochs * -(-len(train) // training.batch)
+def batches_in_block(examples: int, training: Training) -> int:
+    return training.epochs * -(-examples // training.batch)
 
 
 def block_of(train: Split, visits: range, training: Training, lanes: Lanes) -> Iterator[Presentation]:
     """Each epoch is a keyed shuffle, cut into batches of which the last may be short."""
     seeds, places = lanes.distinct_seeds
-    total, done = batches_in_block(train, training), 0
+    total, done = batches_in_block(len(train), training), 0
     for epoch in range(visits.start * training.epochs, visits.stop * training.epochs):
         shuffles = [_shuffle(train, seed, epoch, training.batch) for seed in seeds]
         rows = np.stack([shuffle for shuffle, _ in shuffles])[places]

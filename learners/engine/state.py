@@ -1,6 +1,6 @@
 """A learner's state: named parts, each a few named tensors whose first axis is the lane."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -47,6 +47,17 @@ def state_bytes(state: State) -> int:
 def part_files(tensors: Tensors, lanes: int) -> Iterator[bytes]:
     """Each lane's part as safetensors bytes. A part's digest is their SHA-256."""
     return tensor_bytes.encode_lanes({name: each.numpy(force=True) for name, each in tensors.items()}, lanes)
+
+
+def state_of_files(files: Mapping[str, bytes], device: str) -> State:
+    """One lane's state, from each part's bytes."""
+    return {
+        part: {
+            name: torch.tensor(array, device=device)[None]
+            for name, array in tensor_bytes.decode(file, part).items()
+        }
+        for part, file in files.items()
+    }
 
 
 def per_lane(values: Tensor, like: Tensor) -> Tensor:

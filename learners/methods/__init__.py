@@ -71,7 +71,8 @@ def method_settings(
     """The method's training settings and its own options, from `[methods.NAME]` and any overrides."""
     given = {**study.methods.get(name, {}), **overrides}
     given.pop("tune", None)
-    training = {key: given.pop(key) for key in _TRAINING_KEYS if key in given}
+    training_keys = _TRAINING_KEYS if kind.uses_study_network else ()
+    training = {key: given.pop(key) for key in training_keys if key in given}
     place = f"methods.{name}"
     try:
         merged = msgspec.convert(msgspec.structs.asdict(study.training) | training, Training)
@@ -80,7 +81,7 @@ def method_settings(
     try:
         return merged, msgspec.convert(given, kind.Options)
     except msgspec.ValidationError as error:
-        raise BadInput(explain(error, place, kind.Options, [*_TRAINING_KEYS, "tune"])) from None
+        raise BadInput(explain(error, place, kind.Options, [*training_keys, "tune"])) from None
 
 
 def tuning_grid(study: Study, name: str) -> dict[str, list[Any]]:

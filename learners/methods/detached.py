@@ -27,3 +27,6 @@ class Detached(Sequential):
         if OPTIMIZER in state:
             state[OPTIMIZER] = self.optimizer.initial(result)
         lanes.spend(read_bytes=2 * lane_bytes(result), written_bytes=lane_bytes(result))
+
+    def blended(self, state: State) -> State:
+        return {WEIGHTS: state[ASIDE]}

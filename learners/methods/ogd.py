@@ -13,6 +13,7 @@ from torch import Tensor
 from learners.engine.lanes import Lanes
 from learners.engine.learner import Boundary
 from learners.engine.network import FLOAT_BYTES
+from learners.engine.product import product
 from learners.engine.state import State, Tensors
 from learners.methods.sample import training_sample
 from learners.methods.sequential import WEIGHTS, Sequential
@@ -51,7 +52,8 @@ class Ogd(Sequential):
             row = _off_basis(_off_basis(rows[:, index : index + 1], earlier, lanes), earlier, lanes)[:, 0]
             left = row.square().sum(1, keepdim=True)
             rows[:, index] = torch.where(left > _NOVELTY * lengths[:, index, None], row * left.rsqrt(), 0)
-        state[BASIS]["rows"] = torch.cat([old, rows], 1)
+        # Adding zero turns -0 into 0: a product's zeros take their sign from the lane count.
+        state[BASIS]["rows"] = torch.cat([old, rows + 0.0], 1)
 
     def _logit_gradients(self, weights: Tensors, task: str, lanes: Lanes) -> Tensor:
         """[lanes, examples, parameters]. A task with too few examples is padded with zero rows."""
@@ -74,4 +76,4 @@ def _off_basis(vectors: Tensor, basis: Tensor, lanes: Lanes) -> Tensor:
         return vectors
     size = basis[0].numel()
     lanes.spend(read_bytes=2 * FLOAT_BYTES * size, macs=2 * size * vectors.shape[1])
-    return vectors - torch.bmm(torch.bmm(vectors, basis.mT), basis)
+    return vectors - product(product(vectors, basis.mT), basis)

@@ -23,8 +23,11 @@ class Pbt(Population):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.slots = setup.options.population
-        if setup.probes < self.slots:
-            raise BadInput(f"pbt's {self.slots} members need as many scoring.probes, found {setup.probes}")
+        if min(setup.probes, setup.fewest_batches) < self.slots:
+            raise BadInput(
+                f"pbt's {self.slots} members each need a turn in every block, but scoring.probes is "
+                f"{setup.probes} and the shortest block has {setup.fewest_batches} batches"
+            )
 
     def member_at(self, turn: int) -> str:
         return f"member{turn % self.slots}"

@@ -10,7 +10,7 @@ import torch
 from learners.engine.attempts import Attempt, compatibility
 from learners.engine.experiment import Experiment
 from learners.engine.fold import Fold
-from learners.engine.recorder import Recorder
+from learners.engine.recorder import Silent
 from learners.engine.state import state_bytes
 from ledger.errors import BadInput, LedgerError
 from ledger.events.runs import RunStart
@@ -48,7 +48,7 @@ def lane_groups(experiment: Experiment, runs: Runs, lanes: int | None, workers: 
 
 def _lanes_for(experiment: Experiment, start: RunStart, asked: int | None, share: int) -> int:
     try:
-        fold = Fold(experiment, [Attempt("", 0, start)], Recorder(lambda batches, blobs: None))
+        fold = Fold(experiment, [Attempt("", 0, start)], Silent())
         with torch.no_grad():
             size_bytes = state_bytes(fold.initial().state)
     except LedgerError:

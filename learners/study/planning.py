@@ -1,6 +1,7 @@
 """From a study that a user wrote to its plan."""
 
 from collections import Counter
+from collections.abc import Collection
 from itertools import product
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from learners.engine.experiment import Experiment
 from learners.methods import method_class, method_settings, tuning_grid
 from learners.methods.curriculum import Curriculum
 from ledger.errors import BadInput
-from ledger.plan import Plan, Study
+from ledger.plan import BUDGET_UNITS, RUN_ENDPOINTS, TASK_ENDPOINTS, Plan, Study
 from ledger.suggest import choose_from
 
 
@@ -40,6 +41,7 @@ def prepare(study: Study, folder: Path, device: str = "cpu") -> Experiment:
         families[name] = msgspec.structs.replace(family, data=family.data and Path(family.data).name)
     plan = Plan(msgspec.structs.replace(study, methods=methods, families=families), facts)
     _check_validation(plan, trusted)
+    _check_endpoints(plan, named)
     experiment = Experiment(plan, blobs, trusted, device)
     for family, method in product(facts, named):
         experiment.learner(family, method, "none", {})
@@ -78,3 +80,18 @@ def _check_validation(plan: Plan, trusted: frozenset[str]) -> None:
                     raise BadInput(
                         f"families.{family}.validation is 0, but {method!r} decides on validation data"
                     )
+
+
+def _check_endpoints(plan: Plan, methods: Collection[str]) -> None:
+    """A margin registered under a mistyped name would protect nothing."""
+    study = plan.study
+    tasks = dict.fromkeys(task for family in plan.families.values() for task in family.tasks)
+    known = [*RUN_ENDPOINTS, *TASK_ENDPOINTS, *BUDGET_UNITS]
+    for place, names in (("endpoints", study.endpoints), ("analysis.endpoints", study.analysis.endpoints)):
+        for name in names:
+            group, _, task = name.partition(":")
+            if name not in known and not (group in TASK_ENDPOINTS and task in tasks):
+                choices = [f"{group}:{each}" for each in tasks] if group in TASK_ENDPOINTS else known
+                raise BadInput(f"{place}: unknown endpoint {name!r}; {choose_from(name, choices)}")
+    for method in set(study.analysis.methods) - set(methods):
+        raise BadInput(f"analysis.methods: no stage runs {method!r}; {choose_from(method, methods)}")

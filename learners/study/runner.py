@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from learners.engine.execute import execute
+from learners.engine.execute import Control, execute
 from learners.engine.experiment import Experiment
 from learners.engine.recorder import Recorder
 from learners.study.groups import Runs, lane_groups, new_attempts
@@ -33,6 +33,7 @@ class Assignment:
     experiment: Experiment
     folder: Path
     origin: Environment
+    control: Control | None
 
 
 class Tally(msgspec.Struct, frozen=True):
@@ -54,13 +55,20 @@ def endings(ledger: Ledger) -> dict[str, str]:
 
 
 def run_missing(
-    experiment: Experiment, runs: Runs, folder: Path, pool: Workers, lanes: int | None, progress: Progress
+    experiment: Experiment,
+    runs: Runs,
+    folder: Path,
+    pool: Workers,
+    lanes: int | None,
+    control: Control | None,
+    progress: Progress,
 ) -> Tally:
     """Execute the runs that have not ended, A lost worker's are tried again."""
-    assignment = Assignment(experiment, folder.resolve(), this_environment())
+    assignment = Assignment(experiment, folder.resolve(), this_environment(), control)
     ledger = Ledger(folder)
     ended = endings(ledger)
-    resumed = len(runs.keys() & ended.keys())
+    counted = {run_id for run_id, start in runs.items() if start.role != "search"}
+    resumed = len(counted & ended.keys())
     tries: Counter[str] = Counter()
     while missing := {run_id: start for run_id, start in runs.items() if run_id not in ended}:
         chosen = selections(ledger)
@@ -80,15 +88,16 @@ def run_missing(
                     progress(done := done + len(group), len(runs))
         ledger.refresh()
         ended = endings(ledger)
-    statuses = [ended[run_id] for run_id in runs]
-    return Tally(len(runs), resumed, statuses.count("completed"), statuses.count("failed"))
+    statuses = [ended[run_id] for run_id in counted]
+    return Tally(len(counted), resumed, statuses.count("completed"), statuses.count("failed"))
 
 
 @cache
-def _own_stream(folder: Path) -> StreamWriter:
+def own_stream(folder: Path) -> StreamWriter:
+    """A worker's one stream in a ledger."""
     return StreamWriter(folder)
 
 
 def _run_group(assignment: Assignment, group: Runs) -> None:
-    recorder = Recorder(_own_stream(assignment.folder).commit)
-    execute(assignment.experiment, new_attempts(group), assignment.origin, recorder)
+    recorder = Recorder(own_stream(assignment.folder).commit)
+    execute(assignment.experiment, new_attempts(group), assignment.origin, recorder, assignment.control)

@@ -29,6 +29,7 @@ VIEWS: dict[type[Event], str] = {
     controls.RecordApplication: "record_applications",
     controls.CanonicalPart: "canonical_parts",
     controls.CanonicalScore: "canonical_scores",
+    controls.Transplant: "transplants",
     analysis.Analysis: "analyses",
     analysis.ContrastResult: "contrast_results",
     analysis.KillVerdict: "kill_verdicts",

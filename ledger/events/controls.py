@@ -42,3 +42,16 @@ class CanonicalScore(Event, frozen=True, tag="canonical_score"):
 
     task: str
     score: float | None
+
+
+class Transplant(Event, frozen=True, tag="transplant"):
+    """This run is the recipient's, from the boundary at `position` on, with these `parts` replaced.
+
+    They are the donor's, or for a control zeroed, or the donor's with each tensor's entries shuffled.
+    """
+
+    donor_id: str
+    recipient_id: str
+    position: Count
+    parts: tuple[str, ...]
+    control: Literal["zeroed", "shuffled"] | None = None

@@ -85,6 +85,7 @@ class Block(Event, frozen=True, tag="block"):
 
     position: Count
     task: str | None
+    clock_ticks: Count | None = None
 
 
 class BlockEnd(Event, frozen=True, tag="block_end"):

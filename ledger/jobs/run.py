@@ -1,6 +1,7 @@
 """A run of an ordinary job."""
 
 import json
+import os
 import secrets
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -26,6 +27,9 @@ from ledger.store.rows import Row, row_type_of, to_row
 from ledger.store.schema import schema_of
 
 MAX_PENDING_EVENTS = 32_768
+REDIRECT_VARIABLE = (
+    "TRAINLEDGER_REDIRECT"  # Set by an audit, so that a script cannot write to the ledger under review.
+)
 NOT_FOR_JOBS = (
     Registration,
     PlannedRun,
@@ -104,7 +108,9 @@ class Run:
         try:
             self._unended.pop()
         except IndexError:
-            return
+            if timeout_s < 0:
+                return
+            self._callbacks.clear()  # The process is about to die, in the middle of an earlier call.
         if self._terminated:
             status, reason = "terminated", "SIGTERM"
         try:
@@ -214,7 +220,9 @@ def start_run(
         world_size=own_world_size if world_size is None else world_size,
         resume_from=resume_from,
     )
-    return Run(Path(folder).resolve(), run_id or secrets.token_hex(8), start)
+    return Run(
+        Path(os.environ.get(REDIRECT_VARIABLE) or folder).resolve(), run_id or secrets.token_hex(8), start
+    )
 
 
 def _distributed_place() -> tuple[int, int]:

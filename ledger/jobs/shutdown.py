@@ -58,7 +58,10 @@ class _Watch:
         for run, earlier in list(self.runs.items()):
             error = sys.exception() or (None if uncaught is earlier else uncaught)
             try:
-                run._end(*ending_for(error))
+                status, reason = ending_for(error)
+                run._end(
+                    status, reason or "never closed: its process exited, with a status that it cannot see"
+                )
             except LedgerError as failure:
                 print(f"trainledger: {failure}", file=sys.stderr)
 

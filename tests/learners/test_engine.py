@@ -1,6 +1,7 @@
 """The lane engine against plain PyTorch."""
 
 import hashlib
+import itertools
 from collections import Counter
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from torch import nn
 
 from learners import tensor_bytes
+from learners.engine.product import product
 from ledger import keyed
 from tests import studies
 from tests.learners.plain import CLASSES, IMAGES, plain_network
@@ -134,3 +136,17 @@ def test_state_bytes_are_what_the_safetensors_library_reads():
     assert loaded.keys() == arrays.keys()
     for name, array in arrays.items():
         np.testing.assert_array_equal(loaded[name], array, strict=True)
+
+
+def test_a_product_has_the_same_bits_alone_and_among_other_lanes():
+    generator = torch.Generator().manual_seed(0)
+    for rows, inner, columns in itertools.product([1, 2, 10, 33], [1, 7, 64, 2146], [1, 2, 17, 100]):
+        left, right = (
+            torch.randn(5, *shape, generator=generator) for shape in ((rows, inner), (inner, columns))
+        )
+        for one, other in itertools.product(
+            [left, left.mT.contiguous().mT], [right, right.mT.contiguous().mT]
+        ):
+            together = product(one, other)
+            assert torch.equal(product(one[3:4].clone(), other[3:4].clone())[0], together[3])
+            torch.testing.assert_close(together, (left.double() @ right.double()).float(), atol=1e-3, rtol=0)

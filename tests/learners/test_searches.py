@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import trainledger as tl
+from learners.engine.learner import Admission
 from learners.methods import optimized_curriculum
 from tests import studies
 from tests.forging import drop_rows, forge, set_value
@@ -149,9 +150,33 @@ def test_every_method_runs_two_tasks_repeated_in_every_scenario(tmp_path, scenar
         "train_examples": 60,
     }
     document = studies.tables(METHODS, "all", [0], {"repeats": 2, "baseline": True}, families={"two": family})
-    ledger = studies.run(tmp_path, document | {"tuning": {"trials": 2, "seeds": [9]}})
+    ledger = studies.run(
+        tmp_path, document | {"tuning": {"trials": 2, "seeds": [9]}, "training": {"batch": 12}}
+    )
     assert rows(ledger, "select distinct status, reason from runs") == [
         {"status": "completed", "reason": None}
     ]
     sql = "select count(distinct method) as n, min(len(\"order\")) as blocks from runs where role = 'planned'"
     assert rows(ledger, sql) == [{"n": len(METHODS), "blocks": 4}]
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "message"),
+    [
+        ("modular", {"tune": {"lr": [0.1]}}, "unknown key 'lr'"),
+        ("pbt", {"population": 8}, "block has 7 batches"),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused(tmp_path, method, options, message):
+    with pytest.raises(tl.BadInput, match=message):
+        studies.run(tmp_path, studies.tables([method]) | {"methods": {method: options}})
+
+
+def test_an_exception_fails_only_the_lanes_that_were_in_the_call(monkeypatch):
+    experiment, attempts = studies.experiment_and_attempts(studies.tables(seeds=[0]))
+    fold = studies.fold_of(experiment, attempts)
+    monkeypatch.setattr(
+        fold.learner, "begin_block", lambda state, block, lanes: 1 / (block != Admission("a", 1, 0))
+    )
+    *_, last = fold.boundaries()
+    assert (list(fold.roster.failures), last.position, sorted(last.lanes)) == ([0], 4, [1, 2])

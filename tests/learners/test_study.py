@@ -39,6 +39,8 @@ GOOD = 'name = "x"\n[families.f]\ngenerator = "digits"\n[stages.s]\nseeds = [0]\
         (GOOD.replace('generator = "digits"', 'data = "study.toml"'), "cannot be read as an .npz"),
         (GOOD.replace('"digits"', '"digits"\ntasks = {a = [0], b = [11]}'), "has no class 11"),
         (GOOD.replace('name = "x"', ""), "missing the key `name`"),
+        (GOOD + "[endpoints.mean_finel]\ndelta = 1", "did you mean 'mean_final'"),
+        (GOOD + "[scoring]\nhorizon = 9", "has 4 blocks"),
         (GOOD + "= 3", "line 7"),
         ("a = " + "[" * 5000, "nested too deeply"),
     ],

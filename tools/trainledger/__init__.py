@@ -30,12 +30,28 @@ if TYPE_CHECKING:
     from ledger.hooks.transformers import TrainerCallback as TrainerCallback
     from ledger.hooks.watch import watch
     from ledger.importers.power import import_power
+    from ledger.importers.scores import import_scores
     from ledger.importers.tensorboard import import_tensorboard
+    from queries.checks.contract import check
     from queries.connection import connect
+    from queries.inference.analysis import analyze
     from replay.audit import audit
+    from replay.diff import diff
+    from replay.rebuild import rebuild
+    from replay.scripts import audit_script
+    from replay.transplant import transplant
+    from trainledger._controls import canonical
     from trainledger._studies import run_study
 
 _LAZY = {
+    "audit_script": "replay.scripts",
+    "canonical": "trainledger._controls",
+    "diff": "replay.diff",
+    "rebuild": "replay.rebuild",
+    "transplant": "replay.transplant",
+    "analyze": "queries.inference.analysis",
+    "check": "queries.checks.contract",
+    "import_scores": "ledger.importers.scores",
     "Learner": "learners.engine.learner",
     "ModuleLearner": "learners.methods.module_learner",
     "import_power": "ledger.importers.power",
@@ -67,13 +83,21 @@ __all__ = [
     "Traffic",
     "Update",
     "WriteFailed",
+    "analyze",
     "audit",
+    "audit_script",
+    "canonical",
+    "check",
     "connect",
+    "diff",
     "import_power",
+    "import_scores",
     "import_tensorboard",
+    "rebuild",
     "run_study",
     "seal",
     "start_run",
+    "transplant",
     "verify",
     "watch",
 ]

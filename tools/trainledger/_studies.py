@@ -15,6 +15,7 @@ from ledger.errors import BadInput
 from ledger.store.reader import Folder
 from ledger.store.verify import seal
 from ledger.suggest import choose_from
+from replay.canonical import canonical_control
 
 
 class StudyResult(msgspec.Struct, frozen=True):
@@ -51,7 +52,8 @@ def run_study(
         digest, runs = register_plan(experiment, folder)
         wanted = {run_id: start for run_id, start in runs.items() if stage in (None, start.stage)}
         wanted |= {start.search_id: runs[start.search_id] for start in wanted.values() if start.search_id}
-        tally = run_missing(experiment, wanted, folder, pool, lanes, progress)
+        control = canonical_control if parsed.canonical else None
+        tally = run_missing(experiment, wanted, folder, pool, lanes, control, progress)
     return StudyResult(parsed.name, digest, seal(folder), **msgspec.structs.asdict(tally))
 
 

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from learners.engine.lanes import Lanes
 from learners.engine.network import FLOAT_BYTES
+from learners.engine.product import product
 from learners.engine.state import State
 from learners.methods.modular.design import Design
-from learners.methods.modular.product import product
 
 
 class Bank:

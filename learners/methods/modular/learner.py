@@ -18,6 +18,7 @@ from ledger.events.work import Update
 
 class Modular(Learner):
     has_cuts = True
+    uses_study_network = False
     needs_validation = True
     Options = Options
 

@@ -12,9 +12,9 @@ from torch import Tensor
 from learners.engine.lanes import Lanes
 from learners.engine.learner import Batch
 from learners.engine.network import FLOAT_BYTES
+from learners.engine.product import product
 from learners.engine.state import State, Tensors
 from learners.methods.modular.design import HISTORY, NO_MODULE, STRUCTURE, Design
-from learners.methods.modular.product import product
 from learners.methods.modular.shared import ROUTER
 from ledger.events.modular import Routing
 from ledger.events.work import Acceptance

@@ -32,7 +32,7 @@ totals as (
         sum(n_forward) as n_forward, sum(n_backward) as n_backward, sum(n_eval) as n_eval,
         sum(bytes_read) as bytes_read, sum(bytes_written) as bytes_written, max(bytes_peak) as bytes_peak,
         bool_and(whole and coalesce(energy_j, energy_apportioned_j) is not null)
-            filter (role != 'member') as metered,
+            filter (role not in ('member', 'pilot')) as metered,
         count(energy_apportioned_j) > 0 as energy_is_shared,
         sum(coalesce(energy_j, energy_apportioned_j) order by charged_id) as joules
     from charged

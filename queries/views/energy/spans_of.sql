@@ -1,5 +1,6 @@
 -- The unbroken spans of time in which each run worked under each meter, or each calibrated one.
 -- `sees_whole_run` is false if the run also worked on a host that the meter does not measure.
+-- Members and pilots work inside their parent's span, and their joules are its joules.
 create macro spans_of(only_calibrated) as table
 with active as (
     select meter, grade, host, min(start_ns) as first_ns, max(end_ns) as last_ns
@@ -13,7 +14,7 @@ working as (
         run_id, attempt, host, start_ns, end_ns, count(*) over whole_run as n_attempts,
         min(start_ns) over whole_run as run_start_ns, max(end_ns) over whole_run as run_end_ns
     from attempts
-    where role not in ('member', 'imported') and end_ns > start_ns
+    where role not in ('member', 'pilot', 'imported') and end_ns > start_ns
     window whole_run as (partition by run_id)
 ),
 seen as (

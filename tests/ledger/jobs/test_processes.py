@@ -75,6 +75,12 @@ def test_a_job_on_another_machine_is_interrupted_once_it_falls_silent(tmp_path, 
     [
         ("", "pass", 0, "completed"),
         ("", "1 / 0", 1, "failed"),
+        (
+            "",
+            "run.before_close(lambda: (os.kill(os.getpid(), 15), time.sleep(30))); run.close()",
+            -15,
+            "terminated",
+        ),
         ("", "os.kill(os.getpid(), signal.SIGTERM); time.sleep(30)", -signal.SIGTERM, "terminated"),
         (
             "signal.signal(15, lambda *_: sys.exit(7))",
@@ -83,7 +89,7 @@ def test_a_job_on_another_machine_is_interrupted_once_it_falls_silent(tmp_path, 
             "terminated",
         ),
     ],
-    ids=["exit", "exception", "sigterm", "own handler"],
+    ids=["exit", "exception", "sigterm while closing", "sigterm", "own handler"],
 )
 def test_a_run_never_closed_ends_as_its_process_did(tmp_path, before, after, returncode, status):
     for name in ("replay", "queries"):

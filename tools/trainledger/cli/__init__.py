@@ -9,7 +9,17 @@ import warnings
 import typer
 
 from ledger.errors import BadInput, LedgerError, WriteFailed
-from trainledger.cli import importing, integrity, querying, reviewing, streaming, studies
+from trainledger.cli import (
+    analysing,
+    checking,
+    importing,
+    integrity,
+    intervening,
+    querying,
+    reviewing,
+    streaming,
+    studies,
+)
 from trainledger.cli.output import BAD_INPUT, CHECK_FAILED, note
 
 app = typer.Typer(
@@ -21,7 +31,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (studies, querying, streaming, integrity, reviewing):
+for commands in (studies, querying, streaming, checking, analysing, integrity, reviewing, intervening):
     app.add_typer(commands.app)
 app.add_typer(importing.app, name="import")
 

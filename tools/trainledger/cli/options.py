@@ -28,5 +28,5 @@ LearnerOption = Annotated[
 ]
 IntoOption = Annotated[
     Path | None,
-    typer.Option(metavar="LEDGER", help="Record the result in this ledger, and only read the other."),
+    typer.Option(metavar="LEDGER", help="Copy the ledger here, and record the result in the copy."),
 ]

@@ -1,0 +1,1 @@
+"""From contrasts to verdicts. The arithmetic is in SQL; only resampling is in NumPy."""

@@ -1,0 +1,115 @@
+"""From a ledger to its recorded verdicts."""
+
+from itertools import groupby
+from typing import Literal
+
+import msgspec
+
+from ledger.errors import BadInput
+from ledger.events.analysis import Analysis, ContrastResult, KillVerdict
+from ledger.plan import BUDGET_UNITS
+from ledger.store.commits import sha256
+from ledger.store.mirror import writable
+from ledger.store.reader import Folder, Ledger
+from ledger.store.seals import seal_bytes, write_seal
+from ledger.store.writer import StreamWriter, events_as_batches
+from ledger.suggest import choose_from
+from queries.checks.contract import run_checks
+from queries.inference.design import StageDesign, stage_designs
+from queries.inference.facts import gather_facts
+from queries.inference.family import all_pairs, primary_family
+from queries.inference.kill_rules import kill_verdicts
+from queries.inference.testing import gather_values, tested
+from queries.session import Session
+
+SHARED_VIEWS = ("endpoints", "seed_outcomes", "budget", "attempt_work")
+
+_NUMBERS = (
+    "estimate",
+    "se",
+    "p",
+    "p_adjusted",
+    "low",
+    "high",
+    "low_unadjusted",
+    "high_unadjusted",
+    "relevance",
+)
+
+
+class AnalysisResult(msgspec.Struct, frozen=True):
+    """`seal` covers all that was read. With any `failed_checks`, confirmatory results are withheld."""
+
+    seal: str
+    contrasts: list[ContrastResult]
+    verdicts: list[KillVerdict]
+    failed_checks: list[str]
+
+
+def analyze(
+    ledger: Folder, *, endpoint: str | None = None, delta: float | None = None, into: Folder | None = None
+) -> AnalysisResult:
+    """Test each study's registered family and judge the kill rules, or explore all orders on one `endpoint`.
+
+    `delta` is a margin for endpoints that the plan gives none. The analysis is recorded in the ledger, or
+    `into` a copy of it, with the seal that it read.
+    """
+    target = writable(ledger, into)
+    with Session(target, keep=SHARED_VIEWS) as session:
+        statuses = {result.check: result.status for result in run_checks(session)}
+        result = analysis_of(session, statuses, endpoint, delta)
+    write_seal(session.ledger)
+    header = Analysis(result.seal, endpoint, bool(result.failed_checks))
+    StreamWriter(target).commit(events_as_batches([header, *result.contrasts, *result.verdicts]))
+    write_seal(Ledger(target))
+    return result
+
+
+def analysis_of(
+    session: Session, statuses: dict[str, str], endpoint: str | None = None, delta: float | None = None
+) -> AnalysisResult:
+    """Works it out, given the contract checks' statuses, and records nothing."""
+    if delta is not None and not delta > 0:
+        raise BadInput(f"a margin δ must be above 0, found {delta}")
+    designs = stage_designs(session)
+    if not designs:
+        raise BadInput(
+            f"{session.ledger.folder}: has no runs with an order and a seed, so nothing to compare"
+        )
+    known = sorted({name for design in designs for names in design.endpoints.values() for name in names})
+    if endpoint is not None and endpoint not in (*known, *BUDGET_UNITS):
+        raise BadInput(
+            f"no run has the endpoint {endpoint!r}; {choose_from(endpoint, [*known, *BUDGET_UNITS])}"
+        )
+    gather_values(session)
+    failed = [check for check, status in statuses.items() if status == "fail"]
+    contrasts, verdicts = [], []
+    for study, stages in groupby(designs, lambda design: design.study):
+        own = list(stages)
+        own = own if endpoint else _decisive(own)
+        results = [result for design in own for result in _stage_results(session, design, endpoint, delta)]
+        if endpoint is None:
+            verdicts += kill_verdicts(study, results, gather_facts(session, own, statuses))
+        contrasts += [
+            _withheld(each) if failed and each.label == "confirmatory" else each for each in results
+        ]
+    return AnalysisResult(sha256(seal_bytes(session.ledger)), contrasts, verdicts, failed)
+
+
+def _decisive(stages: list[StageDesign]) -> list[StageDesign]:
+    """Screens are tested only in a study that has nothing else."""
+    confirmed = any(design.role == "confirmation" for design in stages)
+    return [design for design in stages if design.role != "screen" or not confirmed]
+
+
+def _stage_results(
+    session: Session, design: StageDesign, endpoint: str | None, delta: float | None
+) -> list[ContrastResult]:
+    contrasts = all_pairs(design, endpoint) if endpoint else primary_family(design)
+    registered = endpoint is None and all(design.delta(contrast.endpoint) for contrast in contrasts)
+    label: Literal["confirmatory", "exploratory"] = "confirmatory" if registered else "exploratory"
+    return tested(session, design, contrasts, label, delta)
+
+
+def _withheld(result: ContrastResult) -> ContrastResult:
+    return msgspec.structs.replace(result, status="withheld", **dict.fromkeys(_NUMBERS))

@@ -1,0 +1,68 @@
+"""What the kill rules need to know of a study besides its intervals."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from queries.inference.design import StageDesign
+from queries.session import Session
+
+_COSTS = """
+    select family, method, endpoint, avg(value order by task_order, seed) as mean
+    from contrast_values
+    where source = 'live' and cuts = 'none' and study is not distinct from $study and list_contains($stages, stage)
+        and regexp_matches(endpoint, '^(n_(data|accepted|updates|forward|backward|eval)|bytes_.*|energy_j)$')
+    group by family, method, endpoint
+"""
+_HOSTS = """
+    select distinct stage, host from attempts where study is not distinct from ? and in_lineage and role = 'planned'
+"""
+
+
+@dataclass
+class Facts:
+    """`offences` holds, for each rule that facts alone decide, what triggers it. `costs` is by family and
+    method: the mean of each budget entry that was counted or measured, searches included.
+    """
+
+    registered: bool = False
+    protected: bool = False
+    priced: bool = False
+    failed_checks: list[str] = field(default_factory=list)
+    passed_checks: list[str] = field(default_factory=list)
+    offences: dict[str, str] = field(default_factory=dict)
+    costs: dict[tuple[str | None, str | None], dict[str, float]] = field(default_factory=dict)
+    tolerance: float = 0.1
+    replications: frozenset[str | None] = frozenset()
+    elsewhere: frozenset[str | None] = frozenset()
+
+
+def gather_facts(session: Session, designs: list[StageDesign], statuses: dict[str, str]) -> Facts:
+    """`designs` are the tested stages of one study, and `statuses` the contract checks'."""
+    first = designs[0]
+    main = [design for design in designs if design.role != "replication"] or designs
+    scope = {"study": first.study, "stages": [design.stage for design in main]}
+    targets = [method for design in main for method in design.targets]
+    found = session.rows(
+        Path(__file__).with_name("offences.sql").read_text(encoding="utf-8"), scope | {"targets": targets}
+    )
+    offences = {row["rule"]: row["evidence"] for row in found}
+    facts = Facts(
+        registered=first.plan is not None,
+        priced=offences.pop("commitments", None) is not None,
+        failed_checks=[check for check, status in statuses.items() if status == "fail"],
+        passed_checks=[check for check, status in statuses.items() if status == "pass"],
+        offences=offences,
+        tolerance=first.analysis.tolerance,
+    )
+    if first.plan:
+        study = first.plan.study
+        facts.protected = any(rule.floor is not None for rule in study.endpoints.values()) or any(
+            getattr(study.limits, name) for name in study.limits.__struct_fields__
+        )
+    for row in session.rows(_COSTS, scope):
+        facts.costs.setdefault((row["family"], row["method"]), {})[row["endpoint"]] = row["mean"]
+    hosts = session.rows(_HOSTS, [first.study])
+    own = {row["host"] for row in hosts if row["stage"] in scope["stages"]}  # type: ignore[operator]
+    facts.replications = frozenset(design.stage for design in designs if design not in main)
+    facts.elsewhere = facts.replications - {row["stage"] for row in hosts if row["host"] in own}
+    return facts

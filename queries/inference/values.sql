@@ -1,0 +1,21 @@
+-- One row per source, cell, endpoint, order and seed: what a contrast can be made of.
+-- Besides the endpoints, live and after canonical replay, a plan may register any entry of the budget.
+create or replace temp table contrast_values as
+select 'live' as source, study, family, stage, method, cuts, endpoint, task_order, seed, value
+from seed_outcomes
+union all
+select 'canonical', study, family, stage, method, cuts, endpoint, task_order, seed, value
+from canonical_outcomes
+union all
+select 'live', study, family, stage, method, cuts, endpoint, task_order, seed, avg(value order by value)
+from (
+    unpivot (
+        select
+            run_id,
+            columns('^(n_|bytes_|worker_s|wall_s|energy_)')::double
+        from budget
+    ) on columns(* exclude run_id) into name endpoint value value
+)
+join runs using (run_id)
+where status = 'completed' and role in ('planned', 'job') and task_order is not null
+group by study, family, stage, method, cuts, endpoint, task_order, seed;

@@ -1,0 +1,64 @@
+"""Auditing one block of a run, from the checkpoint before it."""
+
+from dataclasses import dataclass
+
+import torch
+from msgspec.structs import replace
+
+from learners.engine.execute import StoredState, resumed
+from learners.engine.experiment import Experiment
+from learners.engine.fold import Fold
+from learners.engine.recorder import Recorder
+from replay.catalogue import Extent, Recorded, read_events
+from replay.compare import Row, histories
+from replay.reexecution import NOWHERE, Collector
+from replay.verdicts import Finding, judge
+
+
+@dataclass(frozen=True)
+class BlockRerun:
+    recorded: Recorded
+    before: StoredState
+    extents: list[Extent]
+
+
+@torch.no_grad()
+def reexecute_block(experiment: Experiment, job: BlockRerun) -> Finding:
+    """It checks the initial image too, since a chain of true blocks could start from a doctored one."""
+    attempt, position = job.recorded.attempt, job.before.position + 1
+    (history,) = histories(read_events(job.extents, [attempt]), [attempt], {0})
+    history = [row for row in history if row["attempt"] == attempt.id and row["seq"] is not None]
+    blocks = {row["position"]: row for row in history if row["kind"] == "block"}
+    if position not in blocks:
+        return Finding(attempt.run_id, "not_replayable", f"it has no block {position}")
+    collector = Collector()
+    fold = Fold(experiment, [attempt], Recorder(collector))
+    fold.announce(NOWHERE)
+    transplanted = attempt.start.role == "transplant"
+    with fold.containing_errors():
+        if not transplanted:
+            fold.initial()
+        fold.roster.recorder.skip_to(fold.roster.rows, blocks[position]["seq"])
+        fold.roster.clock_ticks[:] = blocks[position]["clock_ticks"] or 0
+        fold.advance(resumed(fold, job.before))
+    fold.roster.recorder.flush()
+    replayed = {
+        tag: table.filter(table["attempt"].to_numpy() == attempt.id)
+        for tag, table in collector.events().items()
+    }
+    (own,) = histories(replayed, [attempt], {0})
+    prologue_end = 2 if transplanted else min(row["seq"] for row in blocks.values())
+    span = range(blocks[position]["seq"], _end_of(history, blocks[position]))
+    theirs = [row for row in history if row["seq"] < prologue_end or row["seq"] in span]
+    finding = judge(
+        attempt.run_id, attempt.id, theirs, own, job.recorded.environment, collector.environment()
+    )
+    checked = f"block {position}{'' if transplanted else ' and the initial image'} only"
+    return replace(finding, detail=f"{finding.detail} ({checked})" if finding.detail else checked)
+
+
+def _end_of(history: list[Row], block: Row) -> int:
+    ends = (
+        row["seq"] for row in history if row["kind"] in ("block", "run_end") and row["seq"] > block["seq"]
+    )
+    return int(min(ends, default=history[-1]["seq"] + 1))

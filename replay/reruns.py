@@ -1,0 +1,92 @@
+"""Sorting recorded attempts into the groups in which they are re-executed."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from learners.engine.attempts import compatibility
+from learners.engine.experiment import Experiment
+from learners.workers import WorkerLost
+from ledger.errors import BadInput
+from replay.catalogue import Recorded
+from replay.reexecution import Rerun
+from replay.states import StateDiffers
+from replay.supplies import NotReplayable, profile_for
+from replay.verdicts import Finding
+from replay.workbench import Workbench
+
+Result = TypeVar("Result")
+
+
+def obstacle(bench: Workbench, run_id: str, recorded: Recorded) -> Finding | None:
+    """The verdict on an attempt that need not, or cannot, be re-executed."""
+    if objection := bench.expectations.objection(recorded):
+        return Finding(run_id, "mismatch", f"event 0 (run_start): {objection}", 0, "run_start")
+    try:
+        bench.supplies.experiment(recorded)
+        if recorded.attempt.start.role == "transplant":
+            bench.states.graft(recorded)
+    except NotReplayable as reason:
+        return Finding(run_id, "not_replayable", str(reason))
+    except StateDiffers as reason:
+        return Finding(run_id, "inconclusive", f"what it draws on is unconfirmed: {reason}")
+    except BadInput as reason:
+        return Finding(
+            run_id, "mismatch", f"this transplant cannot have been made: {reason}", 2, "transplant"
+        )
+    return None
+
+
+def rerun_all(
+    bench: Workbench, roots: Iterable[Recorded], function: Callable[[Experiment, Rerun], Result]
+) -> Iterator[Result]:
+    """Call `function` in workers, once for each group of these attempts. None may have an obstacle."""
+    groups: dict[object, dict[int, Recorded]] = defaultdict(dict)
+    for recorded in roots:
+        start = recorded.attempt.start
+        together = recorded.attempt.id if start.role == "transplant" else start.lane_group
+        groups[together, profile_for(recorded), compatibility(start)][recorded.attempt.id] = recorded
+    jobs = defaultdict(list)
+    for chosen in groups.values():
+        some = next(iter(chosen.values()))
+        jobs[profile_for(some), bench.supplies.experiment(some)].append(
+            _rerun(bench, _in_recorded_order(bench, chosen))
+        )
+    for (profile, experiment), reruns in jobs.items():
+        reruns.sort(key=lambda job: -sum(extent.stored.rows for extent in job.extents))  # So none ends alone.
+        for _, result in bench.pool(profile).map(function, experiment, reruns):
+            if isinstance(result, WorkerLost):
+                raise result
+            yield result
+
+
+def _in_recorded_order(bench: Workbench, chosen: dict[int, Recorded]) -> list[Recorded]:
+    """With the rest of a native group: only `portable` promises that lanes do not matter."""
+    some = next(iter(chosen.values()))
+    start = some.attempt.start
+    whole = profile_for(some) == "native" and start.role != "transplant"
+    return [
+        each
+        for each in bench.catalogue.lane_groups[start.lane_group]
+        if each.attempt.id in chosen
+        or (
+            whole
+            and compatibility(each.attempt.start) == compatibility(start)
+            and not bench.expectations.objection(each)
+        )
+    ]
+
+
+def _rerun(bench: Workbench, group: list[Recorded]) -> Rerun:
+    catalogue = bench.catalogue
+    recorded = group + [each for root in group for each in catalogue.dependents(root)]
+    attempts = [each.attempt for each in recorded]
+    others = {other.attempt.id for each in attempts for other in catalogue.runs[each.run_id]}
+    graft = bench.states.graft(group[0]) if attempts[0].start.role == "transplant" else None
+    return Rerun(
+        recorded,
+        len(group),
+        list(others - {each.id for each in attempts}),
+        catalogue.extents(attempts),
+        graft,
+    )

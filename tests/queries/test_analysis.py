@@ -1,0 +1,164 @@
+"""`analyze` on whole ledgers."""
+
+import shutil
+from itertools import permutations
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import trainledger as tl
+from tests import studies
+from tests.forging import drop_rows, forge, set_value
+from tests.studies import rows
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(a confirmation wants|intervals are infinite)")
+
+ORDERS = [">".join(order) for order in permutations("abc")]
+
+
+def imported(folder, score, seeds=10):
+    """A ledger of scores that never change, from `score(order, task, seed)`, which may be None."""
+    lines = [
+        f"m,{seed},{order},{after},{task},{value}\n"
+        for order in ORDERS
+        for seed in range(seeds)
+        for after in "abc"
+        for task in "abc"
+        if (value := score(order, task, seed)) is not None
+    ]
+    (folder / "scores.csv").write_text("method,seed,order,after,task,score\n" + "".join(lines))
+    tl.import_scores(folder / "scores.csv", folder / "ledger", notify=lambda notice: None)
+    return folder / "ledger"
+
+
+def noise(order, task, seed):
+    return 0.7 + np.random.default_rng([ORDERS.index(order), ord(task), seed]).normal(0, 0.005)
+
+
+def verdicts(result):
+    return {each.rule: each.verdict for each in result.verdicts}
+
+
+def test_exploring_gives_every_pair_and_records_the_seal_that_it_read(cli, tmp_path):
+    def score(order, task, seed):
+        return noise(order, task, seed) + 0.1 * (order == "a>b>c")
+
+    ledger = imported(tmp_path, score)
+    seal = tl.seal(ledger)
+    found = cli("analyze", ledger, "--endpoint", "final:b", "--delta", 0.03, "--format", "json").rows
+    assert len(found) == 15
+    for row in found:
+        differences = [
+            score(row["order_a"], "b", seed) - score(row["order_b"], "b", seed) for seed in range(10)
+        ]
+        assert (row["estimate"], row["se"]) == pytest.approx((np.mean(differences), stats.sem(differences)))
+        assert (row["kind"], row["label"]) == ("order", "exploratory")
+        assert row["relevance"] == ("beyond" if row["order_a"] == "a>b>c" else "inside")
+        assert row["low"] < row["low_unadjusted"] < row["high_unadjusted"] < row["high"]
+    sql = "select seal, count(*) as n from analyses join contrast_results using (attempt) group by seal"
+    assert rows(ledger, sql) == [{"seal": seal, "n": 15}]
+    assert tl.verify(ledger, seal=seal).commits_after_seal == 1
+    needed = cli("seeds", ledger, "--delta", 0.005, "--format", "json").rows
+    assert {row["endpoint"]: row["sd"] for row in needed}["final:b"] == pytest.approx(0.005 * 2**0.5, rel=0.2)
+
+
+def test_a_ledger_with_no_effect_triggers_no_effect(tmp_path):
+    ledger = imported(tmp_path, lambda order, task, seed: noise(order, task, seed))
+    assert verdicts(tl.analyze(ledger))["no_effect"] == "not_evaluable"
+    assert verdicts(tl.analyze(ledger, delta=0.001))["no_effect"] == "not_evaluable"
+    assert verdicts(tl.analyze(ledger, delta=0.03))["no_effect"] == "triggered"
+
+
+def test_zero_constant_and_missing_differences(tmp_path):
+    def score(order, task, seed):
+        return (
+            None
+            if (order, seed) == (ORDERS[3], 4) and task == "a"
+            else 0.1 * seed + 0.1 * (order == ORDERS[2])
+        )
+
+    result = tl.analyze(imported(tmp_path, score), endpoint="final:a")
+    zero, constant, missing = (
+        next(each for each in result.contrasts if each.order_b == order) for order in ORDERS[1:4]
+    )
+    assert (zero.status, zero.p_adjusted, zero.low, zero.high) == ("ok", 1, 0, 0)
+    assert (constant.status, constant.p_adjusted, constant.low) == ("no_variance", None, None)
+    assert (missing.status, missing.n_seeds, missing.estimate) == ("not_evaluable", 9, None)
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    stage = {"role": "confirmation", "cuts": ["none", "cap", "lock", "age+exp"]}
+    document = studies.tables(
+        ["modular", "scheduler", "random_curriculum"], studies.ORDERS[:2], range(6), stage
+    )
+    document["endpoints"] = {"final": {"delta": 0.02, "floor": 0.01}}
+    document["analysis"] = {"correction": "holm"}
+    document["tuning"] = {"trials": 1, "seeds": [99]}
+    return studies.run(tmp_path_factory.mktemp("analysis"), document)
+
+
+def test_the_registered_family_of_a_study(study, tmp_path):
+    before = tl.seal(study)
+    result = tl.analyze(study, into=tmp_path / "own")
+    assert result.seal == before == tl.seal(study)
+    assert len(rows(tmp_path / "own", "from kill_verdicts")) == 10
+    assert {(each.label, each.endpoint.partition(":")[0]) for each in result.contrasts} == {
+        ("confirmatory", "final"),
+        ("confirmatory", "worst_final"),
+    }
+    sql = "select method, cuts, task_order, list(final order by seed) as scores from runs join task_scores using (run_id)"
+    finals = {
+        (row["method"], row["cuts"], row["task_order"]): np.array(row["scores"])
+        for row in rows(study, sql + " where task = 'a' and role = 'planned' group by all")
+    }
+    (curriculum,) = (scores for key, scores in finals.items() if key[0] == "random_curriculum")
+    natural, capped = (
+        [finals["modular", cuts, order] for order in studies.ORDERS[:2]] for cuts in ("none", "cap")
+    )
+    expected = {
+        ("order", None): natural[0] - natural[1],
+        ("order_mechanism", "cap"): (capped[0] - capped[1]) - (natural[0] - natural[1]),
+        ("method", "random_curriculum"): np.mean(natural, 0) - curriculum,
+    }
+    found = {
+        (each.kind, each.factor or each.method_b): each
+        for each in result.contrasts
+        if each.endpoint == "final:a"
+    }
+    for key, differences in expected.items():
+        assert (found[key].estimate, found[key].se) == pytest.approx(
+            (differences.mean(), stats.sem(differences))
+        )
+        assert found[key].p == pytest.approx(stats.ttest_1samp(differences, 0).pvalue)
+    assert [verdicts(result)[rule] for rule in ("selection", "harm", "parity", "unpriced")] == ["passed"] * 4
+
+
+@pytest.mark.parametrize(
+    ("rule", "edit"),
+    [
+        ("selection", set_value("selection", "time_ns", 2**62)),
+        (
+            "selection",
+            set_value("evaluation", "split", "test", lambda row: row["calibration_error"] is not None),
+        ),
+        ("harm", set_value("evaluation", "score", 0.0, lambda row: row["task"] == "a")),
+        ("unpriced", drop_rows("unlock", lambda row: row["module"] == "a")),
+    ],
+)
+def test_a_fact_triggers_its_rule(study, tmp_path, rule, edit):
+    assert forge(study, tmp_path / "forged", edit)
+    assert verdicts(tl.analyze(tmp_path / "forged"))[rule] == "triggered"
+
+
+def test_a_failed_check_withholds_confirmatory_results(cli, study, tmp_path):
+    ledger = shutil.copytree(study, tmp_path / "unsealed", ignore=shutil.ignore_patterns("seals"))
+    outcome = cli("analyze", ledger, "--format", "json")
+    assert outcome.status == 1
+    assert {(row["status"], row["estimate"], row["low"]) for row in outcome.rows} == {
+        ("withheld", None, None)
+    }
+    assert "parity: triggered" in outcome.err
+    assert rows(ledger, "select withheld from analyses") == [{"withheld": True}]
+    assert "did you mean 'mean_final'" in cli("analyze", ledger, "--endpoint", "mean_finel").err

@@ -1,0 +1,93 @@
+"""Audits and diffs of ordinary scripts that use `watch`."""
+
+import runpy
+import sys
+
+import pytest
+import torch
+
+import trainledger as tl
+from tests.forging import forge, set_value
+from tests.studies import rows
+
+SCRIPT = """
+import time, torch, trainledger as tl
+options = {"init": 0, "shuffle": 0, "late_lr": 0.1, "steps": 12} | globals().get("options", {})
+torch.manual_seed(7)
+data = torch.utils.data.TensorDataset(torch.randn(24, 5), torch.randint(2, (24,)))
+torch.manual_seed(options["init"])
+model = torch.nn.Sequential(torch.nn.Linear(5, 4), torch.nn.ReLU(), torch.nn.Linear(4, 2))
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+torch.seed() if options["shuffle"] is None else torch.manual_seed(options["shuffle"])
+loaders = [torch.utils.data.DataLoader(data, 4, shuffle=shuffle) for shuffle in (False, True)]
+with tl.start_run("runs") as run:
+    tl.watch(run, model, optimizer, checkpoint_every=5)
+    for step, (x, y) in zip(range(options["steps"]), (batch for loader in loaders for batch in loader)):
+        optimizer.param_groups[0]["lr"] = 0.1 if step < 3 else options["late_lr"]
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(model(x), y)
+        loss.backward()
+        optimizer.step()
+        run.log(step, {"loss": loss, "step_time": time.time()})
+"""
+
+
+@pytest.fixture
+def train(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.py").write_text(SCRIPT)
+
+    def call(**options):
+        with torch.random.fork_rng():
+            return runpy.run_path("train.py", {"options": options})["run"].id
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, None),
+        ({"init": 1}, ("initialisation", 0, "0.weight", 0)),
+        ({"shuffle": 1}, ("data", 6, "0.weight", 10)),
+        ({"late_lr": 0.2}, ("arithmetic", 4, "0.weight", 5)),
+        ({"steps": 10}, ("length", 10, None, None)),
+    ],
+)
+def test_diff_names_what_differed_first(train, options, expected):
+    parting = tl.diff("runs", train(), train(**options))
+    assert (parting and (parting.cause, parting.step, parting.part, parting.part_step)) == expected
+
+
+def test_the_reviewers_command_runs_into_a_scratch_ledger(cli, train):
+    run_id = train()
+    seal = tl.seal("runs")
+    outcome = cli("audit", "runs", "--run", run_id, "--format", "json", "--", sys.executable, "train.py")
+    assert (outcome.status, outcome.rows[0]["verdict"]) == (0, "exact")
+    assert tl.seal("runs") == seal
+    assert cli("audit", "runs").status == 3
+    assert "started no run" in tl.audit_script("runs", run_id, ["false"]).detail
+    assert cli("audit", "runs", "--run", run_id, "--", "./absent").status == 2
+
+
+def test_an_unseeded_loader_differs_in_its_data_at_the_first_step_where_it_does(train, tmp_path):
+    run_id = train(shuffle=None)
+    (tmp_path / "unseeded.py").write_text("options = {'shuffle': None}\n" + SCRIPT)
+    finding = tl.audit_script("runs", run_id, [sys.executable, "unseeded.py"])
+    assert finding.verdict == "mismatch"
+    assert "differs first in its data at step 6" in finding.detail
+
+
+@pytest.mark.parametrize(("processor", "verdict"), [(None, "mismatch"), ("another", "inconclusive")])
+def test_other_arithmetic_is_inconclusive_only_on_another_machine(train, monkeypatch, processor, verdict):
+    run_id = train(late_lr=0.2)
+    own = rows("runs", "select processor from environments")[0]["processor"]
+    forge("runs", "claimed", set_value("environment", "processor", processor or own))
+
+    def in_this_process(command, env, **_):
+        with monkeypatch.context() as patch:
+            patch.setattr("os.environ", env)
+            return type("Done", (), {"returncode": 0 * len(train())})
+
+    monkeypatch.setattr("replay.scripts.subprocess", type("Module", (), {"run": in_this_process}))
+    assert tl.audit_script("claimed", run_id, ["train"]).verdict == verdict

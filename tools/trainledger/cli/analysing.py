@@ -1,0 +1,90 @@
+"""Commands that turn a ledger into conclusions."""
+
+from collections import Counter
+from typing import Annotated
+
+import msgspec
+import typer
+
+from ledger.events.analysis import ContrastResult, KillVerdict
+from trainledger.cli.options import Format, FormatOption, IntoOption, LedgerArgument
+from trainledger.cli.output import CHECK_FAILED, note, print_rows, print_structs
+
+app = typer.Typer()
+
+DeltaOption = Annotated[
+    float | None, typer.Option(help="A margin δ, in score units, where the plan has none.")
+]
+
+_ROWS_IN_A_TABLE = 40
+_BRIEF = "contrast", "estimate", "se", "low", "high", "p_adjusted", "delta", "relevance", "status"
+
+
+@app.command()
+def analyze(
+    ledger: LedgerArgument,
+    endpoint: Annotated[
+        str | None, typer.Option(help="Explore all pairs of orders on this endpoint.")
+    ] = None,
+    delta: DeltaOption = None,
+    verdicts: Annotated[bool, typer.Option("--verdicts", help="Print the kill verdicts alone.")] = False,
+    into: IntoOption = None,
+    format: FormatOption = Format.TABLE,
+) -> None:
+    """Test the registered family of contrasts, judge the kill rules, and record both.
+
+    Example: trainledger analyze demo --endpoint mean_final --delta 0.02
+    """
+    from queries.inference import analysis
+
+    result = analysis.analyze(ledger, endpoint=endpoint, delta=delta, into=into)
+    if verdicts:
+        print_structs(KillVerdict, result.verdicts, format)
+    elif format is Format.TABLE:
+        _print_strongest(result.contrasts)
+        if result.verdicts:
+            print()
+            print_structs(KillVerdict, result.verdicts, format)
+    else:
+        names = [name.removeprefix("contrast_") for name in ContrastResult.__struct_fields__]
+        print_rows(names, list(map(msgspec.structs.astuple, result.contrasts)), format)
+        for each in result.verdicts:
+            note(f"{each.rule}: {each.verdict}: {each.evidence}")
+    for label, number in Counter(each.label for each in result.contrasts).items():
+        note(f"{number:,} {label} contrasts, under seal {result.seal}.")
+    note(
+        "The intervals are simultaneous, and they alone decide. Sign flips assume symmetric null differences."
+    )
+    if result.failed_checks:
+        note(f"These checks failed, so confirmatory results are withheld: {', '.join(result.failed_checks)}.")
+        raise typer.Exit(CHECK_FAILED)
+
+
+def _print_strongest(contrasts: list[ContrastResult]) -> None:
+    ranked = sorted(contrasts, key=lambda each: -abs((each.estimate or 0) / each.se) if each.se else 0)
+    shown = contrasts if len(contrasts) <= _ROWS_IN_A_TABLE else ranked[:_ROWS_IN_A_TABLE]
+    several = len({(each.study, each.stage) for each in contrasts}) > 1
+    names = ("study", "stage", *_BRIEF) if several else _BRIEF
+    print_rows(names, [[getattr(each, name) for name in names] for each in shown], Format.TABLE)
+    if len(shown) < len(contrasts):
+        print(f"The {len(shown)} with the largest |T|, of {len(contrasts):,}. --format csv prints them all.")
+
+
+@app.command()
+def seeds(
+    ledger: LedgerArgument,
+    delta: DeltaOption = None,
+    power: Annotated[
+        float, typer.Option(help="The chance that a null contrast is shown to be inside δ.")
+    ] = 0.8,
+    format: FormatOption = Format.TABLE,
+) -> None:
+    """Work out how many seeds a confirmation needs, from a screen's variance.
+
+    Example: trainledger seeds demo --delta 0.02
+    """
+    from queries.inference.seeds import SeedsNeeded, seeds_needed
+
+    needed = seeds_needed(ledger, delta=delta, power=power)
+    print_structs(SeedsNeeded, needed, format)
+    note(f"To settle them all: {max(each.seeds for each in needed):,} seeds.")

@@ -1,0 +1,108 @@
+"""Commands that rebuild a run's state, and experiment on it."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import pyarrow as pa
+import typer
+
+from ledger.errors import BadInput
+from trainledger.cli.options import (
+    DataOption,
+    Format,
+    FormatOption,
+    IntoOption,
+    LearnerOption,
+    LedgerArgument,
+    WorkersOption,
+)
+from trainledger.cli.output import note, print_table, printable
+
+app = typer.Typer()
+
+
+class Control(StrEnum):
+    ZEROED = "zeroed"
+    SHUFFLED = "shuffled"
+
+
+@app.command()
+def rebuild(
+    ledger: LedgerArgument,
+    run: Annotated[str, typer.Argument(metavar="RUN")],
+    at: Annotated[int | None, typer.Option("--at", "--block", min=0, help="After this many blocks.")] = None,
+    step: Annotated[int | None, typer.Option(min=0, help="After this many batches.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: RUN.safetensors.")] = None,
+    data: DataOption = None,
+    learner: LearnerOption = None,
+) -> None:
+    """Write a run's state as safetensors: at its end, or at any block or step.
+
+    Example: trainledger rebuild demo 3f2a --at 2 -o state.safetensors
+    """
+    from learners import tensor_bytes
+    from replay import rebuild as rebuilding
+
+    path = output or Path(f"{Path(run).name}.safetensors")
+    if output is None and path.exists():
+        raise BadInput(f"{path} exists; name the file to write with -o")
+    tensors = rebuilding.rebuild(ledger, run, position=at, step=step, data=data or (), learners=learner or ())
+    path.write_bytes(tensor_bytes.encode(tensors))
+    print(printable(str(path)))
+
+
+@app.command()
+def canonical(
+    ledger: LedgerArgument,
+    into: IntoOption = None,
+    workers: WorkersOption = None,
+    data: DataOption = None,
+    learner: LearnerOption = None,
+    format: FormatOption = Format.TABLE,
+) -> None:
+    """Apply each run's update records in task-name order, and say whether its order effect is only scheduling.
+
+    Example: trainledger canonical demo
+    """
+    from trainledger import _controls
+
+    rows = _controls.canonical(ledger, into=into, workers=workers, data=data or (), learners=learner or ())
+    if not rows:
+        raise BadInput(f"{ledger}: has no runs with an order, so nothing to control")
+    print_table(pa.Table.from_pylist(rows), format)
+
+
+@app.command()
+def transplant(
+    ledger: LedgerArgument,
+    donor: Annotated[str, typer.Option(metavar="RUN", help="The run that gives the parts.")],
+    recipient: Annotated[str, typer.Option(metavar="RUN", help="The run that takes them and goes on.")],
+    parts: Annotated[list[str], typer.Option(metavar="PATTERN", help="Such as 'shared/*'. Repeatable.")],
+    at: Annotated[int, typer.Option(min=0, metavar="POSITION", help="After this many blocks.")],
+    control: Annotated[Control | None, typer.Option(help="Zero the parts, or shuffle the donor's.")] = None,
+    into: IntoOption = None,
+    data: DataOption = None,
+    learner: LearnerOption = None,
+    format: FormatOption = Format.TABLE,
+) -> None:
+    """Move state parts from one run into another, go on, and record the result as a new run.
+
+    Example: trainledger transplant demo --donor 3f2a --recipient 9c41 --parts 'shared/*' --at 2
+    """
+    from queries.summary import transplant_summary
+    from replay import transplant as transplanting
+
+    run_id = transplanting.transplant(
+        ledger,
+        donor=donor,
+        recipient=recipient,
+        parts=[pattern for each in parts for pattern in each.split(",")],
+        at=at,
+        control=control and control.value,  # type: ignore[arg-type]
+        into=into,
+        data=data or (),
+        learners=learner or (),
+    )
+    print_table(transplant_summary(into or ledger, run_id), format)
+    note(f"Recorded as run {run_id}. The view transplant_effects has every endpoint.")
