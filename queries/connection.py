@@ -14,6 +14,7 @@ from ledger.events import VIEWS
 from ledger.events.event import tag_of
 from ledger.store.reader import Folder, Ledger
 from queries.definitions import creation_order, definitions
+from queries.order_permutations import order_permutation_p
 from queries.sources import EventSource, streams_table
 
 _BUILT_IN_TAGS = {view: tag_of(kind) for kind, view in VIEWS.items()}
@@ -66,9 +67,12 @@ def create_all(connection: duckdb.DuckDBPyConnection, ledger: Ledger, failures: 
 def create_source(
     connection: duckdb.DuckDBPyConnection, ledger: Ledger, name: str, failures: list[LedgerError]
 ) -> None:
-    """Create the view of a kind of event, or of the streams. Any other name is passed over."""
+    """Create the view of a kind of event or of the streams, or a Python function. Others are passed over."""
     if name == "streams":
         connection.from_arrow(streams_table(ledger)).create(name)
+    elif name == "order_permutation_p":
+        double, count = connection.dtype("double"), connection.dtype("bigint")
+        connection.create_function(name, order_permutation_p, [connection.list_type(double), count], double)
     elif name in _BUILT_IN_TAGS:
         _events(connection, EventSource(ledger, _BUILT_IN_TAGS[name], failures)).create_view(name)
     elif "." in name:

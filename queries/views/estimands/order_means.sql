@@ -3,8 +3,5 @@
 create view order_means as
 select
     study, family, stage, method, cuts, endpoint, task_order, "order",
-    avg(value order by seed) as mean,
-    sqrt(squared_deviations(list(value order by seed)) / nullif(count(*) - 1, 0) / count(*)) as se,
-    count(*) as n_seeds
-from seed_outcomes
-group by study, family, stage, method, cuts, endpoint, task_order, "order";
+    list_avg(by_seed) as mean, standard_error(by_seed) as se, len(seeds) as n_seeds, unit, direction
+from order_samples;

@@ -5,43 +5,22 @@
 -- Units: order_mean, order_range = endpoint's unit
 -- Units: order_variance, order_variance_se, order_variance_corrected = endpoint's unit squared
 create view order_sensitivity as
-with outcomes as (
+with by_cell as (
     select
-        study, family, stage, method, cuts, endpoint, task_order, "order", seed, value,
-        count(*) over same_seed = count(distinct task_order) over same_cell as paired,
+        study, family, stage, method, cuts, endpoint, unit, direction, blocks, means,
+        len(means) as m, len(seeds) as n,
         -- Measuring from one order's value removes the seed's own level and changes no variance over orders.
-        value - arg_min(value, task_order) over same_seed as relative
-    from seed_outcomes
-    window
-        same_cell as (partition by study, family, stage, method, cuts, endpoint),
-        same_seed as (partition by study, family, stage, method, cuts, endpoint, seed)
-),
-by_order as (
-    select
-        study, family, stage, method, cuts, endpoint, task_order, list_sort("order") as blocks,
-        avg(value order by seed) as mean,
-        list(relative order by seed) filter (paired) as by_seed
-    from outcomes
-    group by study, family, stage, method, cuts, endpoint, task_order, "order"
-),
-by_cell as (
-    select
-        study, family, stage, method, cuts, endpoint,
-        count(*) as m,
-        coalesce(min(len(by_seed)), 0) as n,
-        if(min(blocks) = max(blocks), min(blocks), null) as shared_blocks,
-        list(mean order by task_order) as means,
-        list(by_seed order by task_order) as grid
-    from by_order
-    group by study, family, stage, method, cuts, endpoint
+        list_transform(
+            order_grids.grid, lambda own: list_transform(own, lambda x, i: x - order_grids.grid[1][i])
+        ) as grid
+    from order_grids
 ),
 sums as (
     select
-        study, family, stage, method, cuts, endpoint, m, n, means,
+        study, family, stage, method, cuts, endpoint, unit, direction,
+        m, n, means,
         list_avg(means) as order_mean,
-        round(exp(lgamma(len(shared_blocks) + 1) - list_sum(list_transform(
-            map_values(list_histogram(shared_blocks)), lambda repeats: lgamma(repeats + 1)
-        )))) as possible_orders,
+        possible_orders(blocks) as possible_orders,
         squared_deviations(means) as order_squares,
         squared_deviations(list_transform(grid, lambda by_seed: list_avg(by_seed))) as paired_squares,
         list_sum(list_transform(grid, lambda by_seed: squared_deviations(by_seed))) as within_order_squares,
@@ -52,7 +31,8 @@ sums as (
 ),
 divided as (
     select
-        study, family, stage, method, cuts, endpoint, m, n, means, order_mean, possible_orders, order_squares,
+        study, family, stage, method, cuts, endpoint, unit, direction,
+        m, n, means, order_mean, possible_orders, order_squares,
         coalesce(m = possible_orders, false) as complete,
         nullif(if(complete, m, m - 1), 0) as divisor,
         paired_squares - (within_order_squares - seed_squares) / nullif(n * (n - 1), 0) as signal_squares,
@@ -68,5 +48,5 @@ select
         (fourth_moment - pow(order_variance, 2) * (m - 3) / (m - 1)) / m
         * (1 - coalesce(m / possible_orders, 0))
     )) end as order_variance_se,
-    n as n_paired_seeds
+    n as n_paired_seeds, unit, direction
 from divided;

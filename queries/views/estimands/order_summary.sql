@@ -4,11 +4,11 @@
 create view order_summary as
 with extremes as (
     select
-        (study, family, stage, method, cuts) as cell,
-        first(task_order order by mean desc, task_order) as best_order,
-        max(mean) as best,
-        first(task_order order by mean, task_order) as worst_order,
-        min(mean) as worst
+        (study, family, stage, method, cuts, unit) as cell,
+        first(task_order order by if(direction = 'lower', -mean, mean) desc, task_order) as best_order,
+        arg_max(mean, if(direction = 'lower', -mean, mean)) as best,
+        first(task_order order by if(direction = 'lower', -mean, mean), task_order) as worst_order,
+        arg_min(mean, if(direction = 'lower', -mean, mean)) as worst
     from order_means
     where endpoint = 'mean_final'
     group by cell
@@ -18,8 +18,8 @@ select
     order_mean as mean_final,
     order_range,
     sqrt(order_variance_corrected) as order_sd,
-    if(best > worst, best_order, null) as best_order, best,
-    if(best > worst, worst_order, null) as worst_order, worst
+    if(best != worst, best_order, null) as best_order, best,
+    if(best != worst, worst_order, null) as worst_order, worst, unit, direction
 from order_sensitivity
-join extremes on cell is not distinct from (study, family, stage, method, cuts)
+join extremes on cell is not distinct from (study, family, stage, method, cuts, unit)
 where endpoint = 'mean_final';
