@@ -44,8 +44,8 @@ def order_permutation_p(values: Sequence[float], n_orders: int) -> float:
 def _labels(n_orders: int, seed: int, first: int, size: int, every: bool) -> NDArray[np.intp]:
     """One seed's labels in `size` patterns, [patterns, orders]."""
     if every:
-        possible = np.array(list(permutations(range(n_orders))))
-        return possible[np.arange(first, first + size) // len(possible) ** seed % len(possible)]
+        possible: NDArray[np.intp] = np.array(list(permutations(range(n_orders))))
+        return possible.take(np.arange(first, first + size) // len(possible) ** seed % len(possible), axis=0)
     draws = keyed.bits("order_tests", seed, "permutation", size * n_orders, first * n_orders)
     labels = np.argsort(draws.reshape(size, n_orders), axis=1, kind="stable")
     if first == 0:

@@ -170,7 +170,7 @@ def _gaps(runs: dict[RunKey, Scores], held: dict[RunKey, _Held]) -> Iterator[str
             unneeded.append((line, key))
     if unneeded:
         line, key = unneeded[0]
-        absent = (pair for pair in product(key.order, repeat=2) if pair not in held[key].scores)
+        absent = (pair for pair in product(key.order, key.order) if pair not in held[key].scores)
         yield (
             f"line {line}: {len(unneeded):,} runs are missing scores that no endpoint needs, such as "
             f"{', '.join(_named(pair, runs[key]) for pair in islice(absent, 6))} in {key}"

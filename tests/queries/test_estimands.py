@@ -57,7 +57,13 @@ def generated(tmp_path_factory):
     folder = imported(tmp_path_factory.mktemp("estimands"), runs)
     with Builder(folder) as ledger:
         for n, (family, method, cuts, order, seed) in enumerate(failed):
-            start = dict(study="imported", family=family, method=method, cuts=text(cuts), order=order)
+            start = {
+                "study": "imported",
+                "family": family,
+                "method": method,
+                "cuts": text(cuts),
+                "order": order,
+            }
             outlier = [Evaluation(task="a", after=order[-1], score=99.0)]
             ledger.run(f"failed{n}", outlier, status="failed", seed=seed, **start)
     with Session(folder, keep=KEPT) as session:
@@ -254,10 +260,17 @@ def test_dominance_searches_and_the_canonical_control(tmp_path):
                     Evaluation(task="b", position=2, after=order[1], score=b),
                     CanonicalScore("a", (seed + 1) / 4 * (order == "ab")),
                 ]
-                start = dict(role="planned", study=study, method=method, order=tuple(order), seed=seed)
-                start |= dict(
-                    plan="p" if study == "s" else None, search_id="search" * ("curr" in method) or None
-                )
+                start = {
+                    "role": "planned",
+                    "study": study,
+                    "method": method,
+                    "order": tuple(order),
+                    "seed": seed,
+                }
+                start |= {
+                    "plan": "p" if study == "s" else None,
+                    "search_id": "search" * ("curr" in method) or None,
+                }
                 ledger.run(f"{study}{method}{order}{seed}", events, **start)
     with Session(tmp_path, keep=(*KEPT, "result_vectors", "dominance")) as session:
 
