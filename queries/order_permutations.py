@@ -45,7 +45,8 @@ def _labels(n_orders: int, seed: int, first: int, size: int, every: bool) -> NDA
     """One seed's labels in `size` patterns, [patterns, orders]."""
     if every:
         possible: NDArray[np.intp] = np.array(list(permutations(range(n_orders))))
-        return possible.take(np.arange(first, first + size) // len(possible) ** seed % len(possible), axis=0)
+        chosen: NDArray[np.intp] = np.arange(first, first + size) // len(possible) ** seed % len(possible)
+        return possible[chosen]
     draws = keyed.bits("order_tests", seed, "permutation", size * n_orders, first * n_orders)
     labels = np.argsort(draws.reshape(size, n_orders), axis=1, kind="stable")
     if first == 0:
