@@ -1,6 +1,6 @@
 """Every built-in event kind, and the name of the view that lists it."""
 
-from ledger.events import analysis, controls, energy, modular, runs, search, state, work
+from ledger.events import analysis, controls, energy, modular, runs, search, state, transport, work
 from ledger.events.event import Event, tag_of
 
 VIEWS: dict[type[Event], str] = {
@@ -25,6 +25,7 @@ VIEWS: dict[type[Event], str] = {
     state.Checkpoint: "checkpoints",
     state.Capacity: "capacities",
     **modular.VIEWS,
+    **transport.VIEWS,
     controls.UpdateRecord: "update_records",
     controls.RecordApplication: "record_applications",
     controls.CanonicalPart: "canonical_parts",

@@ -53,8 +53,8 @@ def test_the_canonical_verdicts(cli, recorded):
         ("modular", ALL_CUTS): "no_effect",
         **{(method, "none"): "history_dependent" for method in ("sequential", "modular", "ogd", "pbt")},
     }
-    assert found["sequential", "none"]["parts"] == ["module/net"]
-    assert "module/a" in found["modular", "none"]["parts"]
+    assert found["sequential", "none"]["differing_parts"] == ["module/net"]
+    assert "module/a" in found["modular", "none"]["differing_parts"]
     assert {each.status for each in tl.check(recorded) if each.check == "canonical"} == {"pass"}
 
 

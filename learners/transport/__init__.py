@@ -1,0 +1,1 @@
+"""The state-transport board: words of swaps, and the arms that learn to follow them."""
