@@ -1,0 +1,13 @@
+"""Four ordinary whole examples in place of one prefix with four obligations."""
+
+from learners.transport.arms.arm import by_obligation
+from learners.transport.arms.recurrent import Recurrent
+from learners.transport.groups import Groups, Words
+
+
+class AnswerOnly(Recurrent):
+    def obligations(self, groups: Groups) -> Groups:
+        return groups._replace(answers=groups.independent_answers)
+
+    def prefixes(self, groups: Groups) -> Words:
+        return by_obligation(groups.independent_prefixes)
