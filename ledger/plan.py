@@ -43,7 +43,7 @@ class Family(Section, frozen=True):
     """Tasks that arrive in different orders: from a `data` file, or from a bundled `generator`."""
 
     data: str | None = None
-    generator: Literal["digits", "synthetic"] | None = None
+    generator: Literal["digits", "synthetic", "transport"] | None = None
     scenario: Literal["domain", "class", "task"] = "domain"
     tasks: Annotated[dict[Name, tuple[int, ...]], Meta(max_length=MAX_TASKS)] | None = None
     validation: Annotated[float, Meta(ge=0, lt=1)] = 0.2
@@ -53,6 +53,9 @@ class Family(Section, frozen=True):
     conflict: Share | None = None
     rarity: Annotated[float, Meta(ge=0, lt=1)] | None = None
     difficulty: Share | None = None
+    cases: Annotated[int, Meta(ge=1, le=1000)] | None = None
+    confirmation_seed: Seed | None = None
+    commitment: Digest | None = None
 
 
 class Training(Section, frozen=True):
@@ -195,6 +198,11 @@ class Plan(Section, frozen=True):
 
     study: Study
     families: dict[Name, FamilyFacts]
+
+
+def commitment_to(seed: int) -> str:
+    """What a plan holds in place of a confirmation seed."""
+    return sha256(str(seed).encode())
 
 
 def register(plan: Plan) -> Registration:

@@ -4,8 +4,8 @@ import pyarrow as pa
 
 from ledger.events import VIEWS
 from ledger.store.reader import Folder
+from queries.connection import query
 from queries.definitions import definitions
-from queries.session import query
 
 _UNIT_BY_SUFFIX = {
     "s": "seconds",

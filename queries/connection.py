@@ -1,117 +1,120 @@
-"""DuckDB connections that hold a ledger's views."""
+"""Connections with every view, and users' own SQL."""
 
-import atexit
-import secrets
+import re
+import shutil
 import tempfile
+import threading
+import weakref
+from functools import partial
 from pathlib import Path
-from weakref import WeakSet
 
 import duckdb
 import pyarrow as pa
 
-from ledger.errors import LedgerError
-from ledger.events import VIEWS
-from ledger.events.event import tag_of
+from ledger.errors import BadInput, LedgerError
+from ledger.store.folder import create_ledger
 from ledger.store.reader import Folder, Ledger
+from queries.cache import Entry, cache_folder, code_digest, storing
+from queries.database import BUILT_IN_TAGS, create_source, every_name, open_database, scan_of
 from queries.definitions import creation_order, definitions
-from queries.order_permutations import order_permutation_p
-from queries.sources import EventSource, streams_table
+from queries.session import Session, errors_explained, result_of
+from queries.sources import ResultSource
 
-_BUILT_IN_TAGS = {view: tag_of(kind) for kind, view in VIEWS.items()}
-_DUCKDB_NAMESPACES = {"main", "temp", "memory", "system", "information_schema", "pg_catalog"}
-
-_connections: WeakSet[duckdb.DuckDBPyConnection] = WeakSet()
-
-
-@atexit.register
-def _close_connections() -> None:
-    """A result left half read keeps DuckDB's threads calling Python, which aborts a closing interpreter."""
-    for connection in list(_connections):
-        connection.close()
+_LISTS_THE_CATALOG = re.compile(r"\b(show|information_schema|(duckdb|sqlite|pg)_\w+)\b")
 
 
 def connect(folder: Folder, *others: Folder) -> duckdb.DuckDBPyConnection:
     """A DuckDB connection with every view, over what was committed to these ledgers before the call."""
+    return _connect(Ledger(folder, *others), [])
+
+
+def query(folder: Folder, sql: str, *others: Folder) -> pa.Table:
+    """The result of the last statement in `sql`."""
     ledger = Ledger(folder, *others)
-    connection = open_database()
-    create_all(connection, ledger, [])
+    if not _LISTS_THE_CATALOG.search(sql.lower()):
+        try:
+            with Session(ledger) as session:
+                return session.table(sql)
+        except BadInput as error:
+            if not isinstance(error.__cause__, duckdb.CatalogException):
+                raise
+    # With every view present, DuckDB can list them, or suggest the name that was meant.
+    failures: list[LedgerError] = []
+    with errors_explained(failures), _connect(ledger, failures) as connection:
+        return result_of(connection, sql)
+
+
+def _connect(ledger: Ledger, failures: list[LedgerError]) -> duckdb.DuckDBPyConnection:
+    """Creating all the views takes a second, and loading them does not. So it starts from a copy of a database
+    that has them, over empty tables, and puts this ledger's sources in the place of those.
+    """
+    scratch = tempfile.TemporaryDirectory(prefix="trainledger-")
+    file, stored = Path(scratch.name, "memory.duckdb"), cache_folder() / f"views-{code_digest()[:32]}.duckdb"
+    try:
+        shutil.copyfile(stored, file)
+    except OSError:
+        _write_views(file)
+        with storing(stored) as draft:
+            shutil.copyfile(file, draft)
+    connection = open_database(str(file))
+    weakref.finalize(connection, scratch.cleanup)
+    connection.execute("pragma disable_checkpoint_on_shutdown; begin")
+    present, results = set(ledger.tags), _Results(ledger)
+    for name in every_name(ledger):
+        if name in definitions() and definitions()[name].is_cached:
+            schema = connection.table(name).to_arrow_table().schema
+            connection.execute(f"drop table {name}")
+            scan_of(connection, ResultSource(schema, failures, partial(results.of, name))).create_view(name)
+        elif name == "streams" or BUILT_IN_TAGS.get(name) in present:
+            connection.execute(f"drop table {name}")
+            create_source(connection, ledger, name, failures)
+        elif "." in name:
+            create_source(connection, ledger, name, failures)
+    connection.commit()
+    create_source(connection, ledger, "order_permutation_p", failures)
     return connection
 
 
-def every_name(ledger: Ledger) -> list[str]:
-    return ["streams", *_BUILT_IN_TAGS, *definitions(), *(tag for tag in ledger.tags if "." in tag)]
-
-
-def open_database() -> duckdb.DuckDBPyConnection:
-    connection = duckdb.connect(
-        config={
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "temp_directory": str(Path(tempfile.gettempdir(), f"trainledger-{secrets.token_hex(8)}")),
-            # DuckDB cannot see how large a source is, so a join must keep its right side in memory, as
-            # written. The filters that it derives from joins cost more in pyarrow than they save.
-            "disabled_optimizers": "build_side_probe_side,join_filter_pushdown",
-        }
-    )
-    _connections.add(connection)
-    return connection
-
-
-def create_all(connection: duckdb.DuckDBPyConnection, ledger: Ledger, failures: list[LedgerError]) -> None:
-    order = creation_order(every_name(ledger))
-    for name in order:
-        create_source(connection, ledger, name, failures)
-    _create_defined(connection, [name for name in order if name in definitions()])
-
-
-def create_source(
-    connection: duckdb.DuckDBPyConnection, ledger: Ledger, name: str, failures: list[LedgerError]
-) -> None:
-    """Create the view of a kind of event or of the streams, or a Python function. Others are passed over."""
-    if name == "streams":
-        connection.from_arrow(streams_table(ledger)).create(name)
-    elif name == "order_permutation_p":
-        double, count = connection.dtype("double"), connection.dtype("bigint")
-        connection.create_function(name, order_permutation_p, [connection.list_type(double), count], double)
-    elif name in _BUILT_IN_TAGS:
-        _events(connection, EventSource(ledger, _BUILT_IN_TAGS[name], failures)).create_view(name)
-    elif "." in name:
-        _create_own_view(connection, name, EventSource(ledger, name, failures))
-
-
-def _create_defined(connection: duckdb.DuckDBPyConnection, order: list[str]) -> None:
+def _write_views(file: Path) -> None:
     """DuckDB expands every view beneath a new one, so empty tables stand in for those until the end."""
-    built_upon = {other for name in order for other in definitions()[name].references - {name}}
-    set_aside = []
-    for name in order:
-        connection.execute(definitions()[name].sql)
-        if name in built_upon and definitions()[name].is_view:
-            connection.execute(f"alter view {name} rename to _{name}")
-            connection.table(f"_{name}").limit(0).create(name)
-            set_aside.append(name)
-    for name in set_aside:
-        connection.execute(f"drop table {name}; alter view _{name} rename to {name}")
+    create_ledger(file.with_name("empty"))
+    nothing, set_aside = Ledger(file.with_name("empty")), []
+    with open_database(str(file)) as connection:
+        create_source(connection, nothing, "order_permutation_p", [])
+        connection.begin()
+        for name in creation_order(every_name(nothing)):
+            definition = definitions().get(name)
+            if definition:
+                connection.execute(definition.sql)
+            elif name == "streams" or name in BUILT_IN_TAGS:
+                create_source(connection, nothing, name, [])
+            if name in BUILT_IN_TAGS or (definition and definition.is_view):
+                connection.execute(f"alter view {name} rename to _{name}")
+                connection.table(f"_{name}").limit(0).create(name)
+                if definition and not definition.is_cached:
+                    set_aside.append(name)
+                else:
+                    connection.execute(f"drop view _{name}")
+        for name in set_aside:
+            connection.execute(f"drop table {name}; alter view _{name} rename to {name}")
+        connection.commit()
 
 
-def _events(connection: duckdb.DuckDBPyConnection, source: EventSource) -> duckdb.DuckDBPyRelation:
-    """Multiplying by one keeps conditions on floats in DuckDB, since pyarrow compares NaN differently."""
-    columns = []
-    for field in source.schema:
-        column = duckdb.SQLExpression(_quoted(field.name))
-        columns.append((column * 1.0 if pa.types.is_floating(field.type) else column).alias(field.name))
-    return connection.from_arrow(source).project(*columns)
+class _Results:
+    """The cached views of one connection, worked out by a session of their own when first scanned."""
 
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._lock = threading.Lock()
+        self._known: dict[str, tuple[str, pa.Table]] = {}
 
-def _create_own_view(connection: duckdb.DuckDBPyConnection, tag: str, source: EventSource) -> None:
-    """`team.upload` goes in the schema `team`. Where DuckDB owns the namespace, the whole tag is its name."""
-    namespace, name = tag.split(".")
-    if namespace in _DUCKDB_NAMESPACES:
-        _events(connection, source).create_view(tag)
-        return
-    connection.execute(f"create schema if not exists {_quoted(namespace)}; use {_quoted(namespace)}")
-    _events(connection, source).create_view(name)
-    connection.execute("use main")
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+    def of(self, view: str) -> pa.Table:
+        with self._lock:
+            entry = Entry(self._ledger, view)
+            if view not in self._known or self._known[view][0] != entry.key:
+                rows = entry.load()
+                if rows is None:
+                    with Session(self._ledger) as session:
+                        rows = session.table(f"from {view}")
+                self._known[view] = entry.key, rows
+            return self._known[view][1]

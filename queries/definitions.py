@@ -3,6 +3,7 @@
 A file holds one view or macro, and has its name. Its first line describes it. A header line such as
 `-- Units: post, final = score; n_star = examples` gives the units that a column's suffix does not. The
 header line `-- Kept.` marks a small view that many others use, which a session works out only once.
+`-- Cached.` marks one whose rows are also stored between sessions, for a large ledger.
 """
 
 import re
@@ -27,6 +28,10 @@ class Definition:
     @property
     def is_kept(self) -> bool:
         return "\n-- Kept.\n" in self.sql
+
+    @property
+    def is_cached(self) -> bool:
+        return "\n-- Cached.\n" in self.sql
 
     @property
     def as_table(self) -> str:

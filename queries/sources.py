@@ -1,6 +1,6 @@
 """Stored events as tables that DuckDB can scan any number of times."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -25,20 +25,18 @@ class Scan:
         return self.reader
 
 
-class EventSource(Dataset):  # type: ignore[misc]
-    """One kind's events. DuckDB asks a Dataset afresh for each scan, and says which columns it needs.
+class Source(Dataset):  # type: ignore[misc]
+    """Rows that are fetched when scanned. DuckDB asks a Dataset afresh each time, and says which columns it needs.
 
     A real pyarrow Scanner would read ahead on threads of its own, without bound and past a LIMIT.
     DuckDB keeps only the text of an error, so the errors themselves are added to `failures`.
     """
 
-    def __init__(self, ledger: Ledger, tag: str, failures: list[LedgerError]) -> None:
-        self._ledger, self._tag, self._failures = ledger, tag, failures
-        self._decoded: pa.Table | None = None
-        self._scanned = False
-        self._schema = HEADER
-        with suppress(CorruptLedger):  # A scan raises it again, and the other kinds stay readable.
-            self._schema = pa.schema(map(_as_scanned, ledger.schema(tag)))
+    def __init__(self, schema: pa.Schema, failures: list[LedgerError]) -> None:
+        self._schema, self._failures = schema, failures
+
+    def _batches(self, columns: list[str]) -> Iterable[pa.RecordBatch]:
+        raise NotImplementedError
 
     @property
     def schema(self) -> pa.Schema:
@@ -60,6 +58,31 @@ class EventSource(Dataset):  # type: ignore[misc]
         except LedgerError as error:
             self._failures.append(error)
             raise
+
+
+class ResultSource(Source):
+    """A view's rows, which are worked out elsewhere."""
+
+    def __init__(
+        self, schema: pa.Schema, failures: list[LedgerError], result: Callable[[], pa.Table]
+    ) -> None:
+        super().__init__(schema, failures)
+        self._result = result
+
+    def _batches(self, columns: list[str]) -> Iterable[pa.RecordBatch]:
+        return list(self._result().select(columns).to_batches())
+
+
+class EventSource(Source):
+    """One kind's events."""
+
+    def __init__(self, ledger: Ledger, tag: str, failures: list[LedgerError]) -> None:
+        super().__init__(HEADER, failures)
+        self._ledger, self._tag = ledger, tag
+        self._decoded: pa.Table | None = None
+        self._scanned = False
+        with suppress(CorruptLedger):  # A scan raises it again, and the other kinds stay readable.
+            self._schema = pa.schema(map(_as_scanned, ledger.schema(tag)))
 
     def _batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
         scanned_before, self._scanned = self._scanned, True

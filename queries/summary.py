@@ -13,6 +13,12 @@ _SUMMARY = """
     where plan = ? and cuts in ('none', 'age+exp+cap+state+fac+lock')
     order by family, stage, method, cuts desc
 """
+_BOARD = """
+    pivot (
+        select arm, partition, round(sum(words_right) / sum(words), 4) as share
+        from transport_scores join studies using (study) where plan = getvariable('plan') group by all
+    ) on partition in ('fit', 'development', 'confirmation', 'parity') using first(share) order by arm
+"""
 _FAILURES = """
     select method, count(*), min(reason) from runs
     where plan = ? and status = 'failed' and role = 'planned'
@@ -30,6 +36,12 @@ _TRANSPLANT = """
 def study_summary(folder: Folder, plan: str) -> pa.Table:
     with Session(folder) as session:
         return session.table(_SUMMARY, [plan])
+
+
+def board_summary(folder: Folder, plan: str) -> pa.Table:
+    with Session(folder) as session:
+        session.connection.execute("set variable plan = ?", [plan])
+        return session.table(_BOARD)
 
 
 def failure_reasons(folder: Folder, plan: str) -> list[tuple[str, int, str]]:

@@ -14,6 +14,7 @@ from learners import numerics, workers
 
 os.environ.update(numerics.environment_for("portable" if numerics.portable_exists() else "native"))
 os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", AWS_EC2_METADATA_DISABLED="true")
+os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parents[1] / ".pytest_cache")
 numerics.configure_torch()
 
 REAL_WORKER = workers.Worker

@@ -16,7 +16,7 @@ from learners.study.planning import prepare
 from learners.study.runs import planned_runs
 from ledger.events.runs import Environment
 from ledger.plan import Study
-from queries.session import query
+from queries.connection import query
 
 ORDERS = ["a>b>c>d", "d>c>b>a", "b>a>c>d"]
 

@@ -7,9 +7,10 @@ from string import ascii_lowercase
 import numpy as np
 
 from learners import tensor_bytes
-from learners.data import digits, synthetic
+from learners.data import digits, synthetic, transport
 from learners.data.examples import Splits, Tasks
 from learners.data.files import read_examples
+from learners.transport.groups import MAX_SCALE
 from ledger.errors import BadInput
 from ledger.plan import Family, FamilyFacts, SplitFacts
 from ledger.store.commits import sha256
@@ -23,22 +24,32 @@ def build_family(name: str, family: Family, folder: Path) -> tuple[FamilyFacts, 
     for dial in synthetic.DIALS:
         if family.generator != "synthetic" and getattr(family, dial) is not None:
             raise BadInput(f'{place}.{dial}: only `generator = "synthetic"` has this dial')
-    if family.tasks is not None:
-        _check_tasks(family.tasks, place)
-    source, tasks = _source(family, folder, place)
-    _check_classes(tasks, source, place)
-    labels, outputs = _labels(tasks, family.scenario)
-    facts: dict[str, dict[str, SplitFacts]] = {}
+    for key in ("cases", "confirmation_seed", "commitment"):
+        if family.generator != "transport" and getattr(family, key) is not None:
+            raise BadInput(f'{place}.{key}: only `generator = "transport"` has this key')
+    by_task, outputs = _divided(family, folder, place)
+    facts: dict[str, dict[str, SplitFacts]] = {task: {} for task in by_task}
     blobs = {}
-    for task in sorted(tasks):
-        facts[task] = {}
-        for split, examples in _task_splits(task, labels[task], source, family).items():
+    for task, splits in by_task.items():
+        for split, examples in splits.items():
             if not len(examples):
                 raise BadInput(f"{place}: the task {task!r} has no {split} examples")
             blob = tensor_bytes.encode(vars(examples))
             blobs[digest := sha256(blob)] = blob
             facts[task][split] = SplitFacts(digest, len(examples), len(blob))
-    return FamilyFacts(source["train"].x.shape[1:], outputs, facts), blobs
+    return FamilyFacts(examples.x.shape[1:], outputs, facts), blobs
+
+
+def _divided(family: Family, folder: Path, place: str) -> tuple[dict[str, Splits], int]:
+    """Each task's splits, in name order, and the number of outputs."""
+    if family.generator == "transport":
+        return {transport.TASK: transport.transport_splits(family, place)}, MAX_SCALE
+    if family.tasks is not None:
+        _check_tasks(family.tasks, place)
+    source, tasks = _source(family, folder, place)
+    _check_classes(tasks, source, place)
+    labels, outputs = _labels(tasks, family.scenario)
+    return {task: _task_splits(task, labels[task], source, family) for task in sorted(tasks)}, outputs
 
 
 def _source(family: Family, folder: Path, place: str) -> tuple[Splits, Tasks]:

@@ -15,6 +15,7 @@ from learners.engine.schedule import batches_in_block
 from learners.methods import method_class, method_settings
 from learners.numerics import profile_of_this_process
 from learners.probe import probe_digest
+from learners.transport.arms import ARMS
 from ledger.environment import processor, versions
 from ledger.errors import BadInput, LedgerError
 from ledger.events.runs import Environment
@@ -45,6 +46,10 @@ class Experiment:
     def learner(self, family: str, method: str, cuts: str, overrides: Mapping[str, Any]) -> Learner:
         study, facts = self.plan.study, self.plan.families[family]
         kind = method_class(method, self.trusted)
+        if (method in ARMS) != (study.families[family].generator == "transport"):
+            raise BadInput(
+                f"{method!r} cannot run on {family!r}: the transport board and its arms only go together"
+            )
         training, options = method_settings(study, method, kind, overrides)
         heads = len(facts.tasks) if study.families[family].scenario == "task" else 1
         setup = Setup(

@@ -22,11 +22,12 @@ from learners.methods.replay import Replay
 from learners.methods.scheduler import Scheduler
 from learners.methods.sequential import Sequential
 from learners.methods.static_moe import StaticMoe
+from learners.transport.arms import ARMS
 from ledger.errors import BadInput
 from ledger.plan import Study, Training
 from ledger.suggest import choose_from, explain
 
-METHODS: dict[str, type[Learner]] = {
+ORDER_METHODS: dict[str, type[Learner]] = {
     "modular": Modular,
     "sequential": Sequential,
     "joint": Joint,
@@ -42,6 +43,8 @@ METHODS: dict[str, type[Learner]] = {
     "scheduler": Scheduler,
     "detached": Detached,
 }
+
+METHODS: dict[str, type[Learner]] = {**ORDER_METHODS, **ARMS}
 
 MAX_GRID_POINTS = 1_000_000
 

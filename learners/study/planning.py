@@ -12,7 +12,7 @@ from learners.engine.experiment import Experiment
 from learners.methods import method_class, method_settings, tuning_grid
 from learners.methods.curriculum import Curriculum
 from ledger.errors import BadInput
-from ledger.plan import BUDGET_UNITS, RUN_ENDPOINTS, TASK_ENDPOINTS, Plan, Study
+from ledger.plan import BUDGET_UNITS, RUN_ENDPOINTS, TASK_ENDPOINTS, Family, Plan, Study, commitment_to
 from ledger.suggest import choose_from
 
 
@@ -37,15 +37,30 @@ def prepare(study: Study, folder: Path, device: str = "cpu") -> Experiment:
     for name, family in study.families.items():
         facts[name], own = build_family(name, family, folder)
         blobs |= own
-        # The data is known by its digests, so moving the file does not make a new plan.
-        families[name] = msgspec.structs.replace(family, data=family.data and Path(family.data).name)
+        families[name] = _as_planned(name, family)
     plan = Plan(msgspec.structs.replace(study, methods=methods, families=families), facts)
     _check_validation(plan, trusted)
     _check_endpoints(plan, named)
     experiment = Experiment(plan, blobs, trusted, device)
-    for family, method in product(facts, named):
-        experiment.learner(family, method, "none", {})
+    for stage in study.stages.values():
+        for family, method in product(stage.families or facts, stage.methods):
+            experiment.learner(family, method, "none", {})
     return experiment
+
+
+def _as_planned(name: str, family: Family) -> Family:
+    """Data is known by its digests, so moving the file makes no new plan. A confirmation seed is known by its hash."""
+    seed = family.confirmation_seed
+    if family.generator == "transport" and (seed is None or seed == family.seed or family.commitment):
+        raise BadInput(
+            f"families.{name}: the board needs a `confirmation_seed` of its own, whose hash the plan will hold"
+        )
+    return msgspec.structs.replace(
+        family,
+        data=family.data and Path(family.data).name,
+        confirmation_seed=None,
+        commitment=None if seed is None else commitment_to(seed),
+    )
 
 
 def _check_stages(study: Study) -> None:

@@ -17,11 +17,13 @@ class Check(NamedTuple):
     """`findings` is a query with a row for each thing examined: `run_id`, `seq`, and `detail` if it offends.
 
     `beyond_sql` is given the rows that do not offend, and yields those three for each that does after all.
+    A check `only_with` a kind of event is left out for a ledger that has none.
     """
 
     name: str
     findings: str
     beyond_sql: Callable[[Ledger, pa.Table], Iterable[tuple[str, int, str]]] | None = None
+    only_with: str | None = None
 
 
 CHECKS = [
@@ -35,6 +37,9 @@ CHECKS = [
     Check("budget", "from budget_findings"),
     Check("execution", "from execution_findings"),
     Check("registration", "from registration_findings", unsealed_runs),
+    Check("matched_arms", "from matched_arms_findings", only_with="arm_size"),
+    Check("board", "from board_findings", only_with="arm_size"),
+    Check("confirmation", "from confirmation_findings", only_with="arm_size"),
 ]
 
 
@@ -79,7 +84,7 @@ def choose_runs(session: Session, runs: Sequence[str]) -> None:
 
 def run_checks(session: Session) -> list[CheckResult]:
     results = []
-    for each in CHECKS:
+    for each in _applicable(session):
         examined, found = _examine(session, each)
         if found:
             first = found[0].run_id, found[0].seq, found[0].detail
@@ -90,7 +95,11 @@ def run_checks(session: Session) -> list[CheckResult]:
 
 
 def offenders(session: Session) -> list[Offender]:
-    return [offender for each in CHECKS for offender in _examine(session, each)[1]]
+    return [offender for each in _applicable(session) for offender in _examine(session, each)[1]]
+
+
+def _applicable(session: Session) -> list[Check]:
+    return [each for each in CHECKS if each.only_with in (None, *session.ledger.tags)]
 
 
 def _examine(session: Session, check: Check) -> tuple[int, list[Offender]]:

@@ -22,7 +22,7 @@ from queries.inference.kill_rules import kill_verdicts
 from queries.inference.testing import gather_values, tested
 from queries.session import Session
 
-SHARED_VIEWS = ("endpoints", "seed_outcomes", "budget", "attempt_work")
+SHARED_VIEWS = ("seed_outcomes",)
 
 _NUMBERS = (
     "estimate",

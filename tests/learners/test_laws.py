@@ -10,10 +10,10 @@ import trainledger as tl
 from learners import tensor_bytes
 from learners.engine.fold import Snapshot
 from learners.engine.state import part_files
-from learners.methods import METHODS
+from learners.methods import ORDER_METHODS
 from tests import studies
 
-every_method = pytest.mark.parametrize("method", METHODS)
+every_method = pytest.mark.parametrize("method", ORDER_METHODS)
 
 
 @cache

@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from learners.engine import optimizers
-from learners.methods import METHODS
+from learners.methods import ORDER_METHODS
 from ledger import keyed
 from tests import studies
 from tests.learners.plain import assert_same, batches, descend, fit, one_run, plain_network
@@ -207,7 +207,7 @@ class FirstLayerWatch(TorchDispatchMode):
         return function(*arguments, **(keywords or {}))
 
 
-@pytest.mark.parametrize("method", sorted(METHODS.keys() - {"modular"}))
+@pytest.mark.parametrize("method", sorted(ORDER_METHODS.keys() - {"modular"}))
 def test_counts_equal_those_of_independent_hooks(method, monkeypatch):
     mixture = method.endswith("moe")
     document = studies.tables([method], ["c>a>d>b"], [3], training={"hidden": [15], "batch": 30})
@@ -239,7 +239,8 @@ def post_and_final(method):
 
 
 @pytest.mark.parametrize(
-    "method", sorted(METHODS.keys() - {"scheduler", "modular", "random_curriculum", "optimized_curriculum"})
+    "method",
+    sorted(ORDER_METHODS.keys() - {"scheduler", "modular", "random_curriculum", "optimized_curriculum"}),
 )
 def test_a_method_is_far_above_chance_after_a_block(method):
     assert post_and_final(method)[0] > 0.85

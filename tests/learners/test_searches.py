@@ -141,7 +141,7 @@ def test_the_service_phase_is_a_single_queue_that_drops_what_would_come_too_late
 
 @pytest.mark.parametrize("scenario", ["domain", "class", "task"])
 def test_every_method_runs_two_tasks_repeated_in_every_scenario(tmp_path, scenario):
-    from learners.methods import METHODS
+    from learners.methods import ORDER_METHODS
 
     family = {
         "generator": "digits",
@@ -149,7 +149,9 @@ def test_every_method_runs_two_tasks_repeated_in_every_scenario(tmp_path, scenar
         "tasks": {"x": [0, 1, 2], "y": [3, 4]},
         "train_examples": 60,
     }
-    document = studies.tables(METHODS, "all", [0], {"repeats": 2, "baseline": True}, families={"two": family})
+    document = studies.tables(
+        ORDER_METHODS, "all", [0], {"repeats": 2, "baseline": True}, families={"two": family}
+    )
     ledger = studies.run(
         tmp_path, document | {"tuning": {"trials": 2, "seeds": [9]}, "training": {"batch": 12}}
     )
@@ -157,7 +159,7 @@ def test_every_method_runs_two_tasks_repeated_in_every_scenario(tmp_path, scenar
         {"status": "completed", "reason": None}
     ]
     sql = "select count(distinct method) as n, min(len(\"order\")) as blocks from runs where role = 'planned'"
-    assert rows(ledger, sql) == [{"n": len(METHODS), "blocks": 4}]
+    assert rows(ledger, sql) == [{"n": len(ORDER_METHODS), "blocks": 4}]
 
 
 @pytest.mark.parametrize(

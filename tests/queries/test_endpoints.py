@@ -12,7 +12,7 @@ from ledger.events.runs import BlockEnd, Registration
 from ledger.events.state import Capacity
 from ledger.events.work import Acceptance, Evaluation, Exposure, Prediction, Update
 from ledger.store.reader import Ledger
-from queries.session import query
+from queries.connection import query
 from queries.sources import EventSource
 from tests import studies
 from tests.building import Builder

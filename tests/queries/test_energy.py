@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from ledger.events.energy import Energy, Meter
-from queries.session import query
+from queries.connection import query
 from tests.building import SECOND_NS, Builder
 
 WALL = Meter(meter="wall", grade="calibrated", boundary="host", calibration="certificate 7")

@@ -114,7 +114,7 @@ def test_order_estimands_agree_with_numpy(tmp_path, m):
         ledger.run("failed", outlier, order=orders[0], seed=0, status="failed")
         ledger.run("pilot", outlier, order=orders[0], seed=0, role="pilot", parent_id="failed")
     y = finals.mean(axis=2)
-    effects = {row[4:7]: row[7:] for row in rows(tmp_path, "select * exclude cuts from order_effects")}
+    effects = {row[4:7]: row[7:10] for row in rows(tmp_path, "select * exclude cuts from order_effects")}
     for a, b in combinations(range(m), 2):
         tau = y[a] - y[b]
         found = effects["mean_final", ">".join(orders[a]), ">".join(orders[b])]

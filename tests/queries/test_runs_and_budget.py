@@ -9,7 +9,7 @@ from ledger.events.state import Checkpoint
 from ledger.events.work import Acceptance, Backward, Evaluation, Exposure, Forward, Scalars, Traffic, Update
 from ledger.orders import order_text
 from ledger.store import stream
-from queries.session import query
+from queries.connection import query
 from tests.building import SECOND_NS, Builder
 
 
@@ -105,7 +105,7 @@ def test_a_search_pays_once_for_the_time_and_energy_of_its_pilots(tmp_path):
         ledger.run("r", role="planned", search_id="s", start_s=10, end_s=12)
     found = by_run(tmp_path, "budget", "worker_s, wall_s, coalesce(energy_j, energy_apportioned_j)")
     assert (found["s"], found["r"], found["p"][:2]) == ((8, 8, 80), (10, 10, 100), (3, 6))
-    assert 0 < found["p"][2] <= 30
+    assert found["p"][2] is None  # Its joules are the search's.
 
 
 def test_a_resumed_job_loses_the_steps_that_it_does_again(tmp_path):

@@ -41,9 +41,11 @@ if TYPE_CHECKING:
     from replay.scripts import audit_script
     from replay.transplant import transplant
     from trainledger._controls import canonical
-    from trainledger._studies import run_study
+    from trainledger._studies import confirm_study, register_study, run_study
 
 _LAZY = {
+    "confirm_study": "trainledger._studies",
+    "register_study": "trainledger._studies",
     "audit_script": "replay.scripts",
     "canonical": "trainledger._controls",
     "diff": "replay.diff",
@@ -88,12 +90,14 @@ __all__ = [
     "audit_script",
     "canonical",
     "check",
+    "confirm_study",
     "connect",
     "diff",
     "import_power",
     "import_scores",
     "import_tensorboard",
     "rebuild",
+    "register_study",
     "run_study",
     "seal",
     "start_run",

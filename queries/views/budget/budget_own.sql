@@ -1,6 +1,7 @@
 -- One row per started run: its lineage's budget without its search, which is what parity compares.
 -- Units: n_data, n_accepted, n_forward, n_backward = examples; n_updates = steps; n_eval = calls
 -- Units: bytes_read, bytes_written, bytes_peak = bytes
+-- Cached.
 create view budget_own as
 select
     run_id, n_data, n_accepted, n_updates, n_forward, n_backward, n_eval, bytes_read, bytes_written,

@@ -5,7 +5,7 @@ create view task_feeds as
 with presented as (
     select
         checked_attempts.run_id, task, min(seq) as seq, sum(examples)::bigint as n_data, count(*) as n_batches,
-        count(data_digest) as n_digested, sum(hash(data_digest, examples)) as batches_hash
+        count(data_digest) as n_digested, hash(sum(hash(data_digest, examples))) as batches_hash
     from exposures
     join checked_attempts using (attempt)
     where not coalesce(step >= lost_from_step, seq >= lost_from_seq, false)

@@ -1,7 +1,7 @@
 -- One row per attempt: one process's share of one run. `number` counts a rank's attempts from 1.
 -- A job's lineage is all its attempts. Any other run's is its first completed attempt, or else its last.
 -- `redone_from_step` is the earliest step from which a later attempt of the job resumed.
--- Kept.
+-- Cached.
 create view attempts as
 with ends as (
     select

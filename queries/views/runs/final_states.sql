@@ -1,6 +1,6 @@
 -- One row per run with checkpoints: the digest of all learned state in its lineage's last checkpoint.
 -- It is the SHA-256 of a line `part digest` for each learned part, in the byte order of the parts.
--- Kept.
+-- Cached.
 create view final_states as
 with last_set as (
     select

@@ -1,6 +1,6 @@
 -- One row per attempt: where its lost work begins, or NULL if it lost none.
 -- An event is lost if coalesce(step >= lost_from_step, seq >= lost_from_seq, false).
--- Kept.
+-- Cached.
 create view lineage as
 with tried as materialized (
     select run_id, attempt, role, rank, number, start_ns, end_ns, in_lineage, redone_from_step from attempts

@@ -1,6 +1,6 @@
 -- One row per run, also for a planned run that has not started.
 -- A run with several ranks has the worst status among them; `missing_ranks` counts those never heard from.
--- Kept.
+-- Cached.
 create view runs as
 with tried as (
     select

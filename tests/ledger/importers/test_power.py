@@ -5,7 +5,7 @@ import pytest
 from ledger.errors import BadInput
 from ledger.importers.power import import_power
 from ledger.store.reader import Ledger
-from queries.session import query
+from queries.connection import query
 from tests.building import Builder
 
 START_S = int(datetime(2025, 6, 13, 22, 0, tzinfo=UTC).timestamp())

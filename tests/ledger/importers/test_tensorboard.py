@@ -7,7 +7,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from ledger.errors import BadInput
 from ledger.importers.tensorboard import import_tensorboard
 from ledger.store.verify import verify
-from queries.session import query
+from queries.connection import query
 
 
 def write(path, points):

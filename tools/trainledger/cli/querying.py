@@ -23,9 +23,9 @@ def sql(
 
     Example: trainledger sql demo "select method, count(*) from runs group by all"
     """
-    from queries import session
+    from queries import connection
 
-    print_table(session.query(ledger, query), format)
+    print_table(connection.query(ledger, query), format)
 
 
 @app.command()

@@ -29,19 +29,29 @@ def run(
     numerics: Annotated[
         str | None, typer.Option(help="portable (the default): the same bits on any x86-64. native: faster.")
     ] = None,
+    confirm: Annotated[
+        bool, typer.Option(help="Score a transport board's confirmation once all has run.")
+    ] = True,
     format: FormatOption = Format.TABLE,
 ) -> None:
     """Register a study, run or resume it, seal the ledger, and print how much order mattered.
 
     Example: trainledger run quickstart demo
     """
-    from queries.summary import failure_reasons, study_summary
+    from queries.summary import board_summary, failure_reasons, study_summary
     from trainledger._studies import run_study
 
     sys.path.append(str(study.resolve().parent))
     with progress_bar("Runs") as progress:
         result = run_study(
-            study, ledger, stage=stage, lanes=lanes, workers=workers, numerics=numerics, progress=progress
+            study,
+            ledger,
+            stage=stage,
+            lanes=lanes,
+            workers=workers,
+            numerics=numerics,
+            confirm=confirm,
+            progress=progress,
         )
     resumed = f" ({result.resumed:,} were in the ledger already)" if result.resumed else ""
     note(f"{result.study}: {result.completed:,} of {result.planned:,} runs completed{resumed}.")
@@ -49,10 +59,37 @@ def run(
         note(f"{runs:,} runs of {method} failed, such as: {reason}")
     if not result.completed:
         raise typer.Exit(CHECK_FAILED)
-    note("Mean final accuracy over tasks and seeds, and how far apart the best and worst orders end:\n")
-    print_table(study_summary(ledger, result.plan), format)
+    if len(board := board_summary(ledger, result.plan)):
+        note("The share of words with every query answered rightly, over all seeds:\n")
+        print_table(board, format)
+    else:
+        note("Mean final accuracy over tasks and seeds, and how far apart the best and worst orders end:\n")
+        print_table(study_summary(ledger, result.plan), format)
     sys.stdout.flush()
     note(f"\nSeal: {result.seal}")
+
+
+@app.command()
+def register(study: StudyArgument, ledger: LedgerArgument) -> None:
+    """Only commit a study's plan, and print the seal to publish before any run.
+
+    Example: trainledger register succession runs
+    """
+    from trainledger._studies import register_study
+
+    sys.path.append(str(study.resolve().parent))
+    print(register_study(study, ledger))
+
+
+@app.command()
+def confirm(study: StudyArgument, ledger: LedgerArgument, workers: WorkersOption = None) -> None:
+    """Freeze a transport study that ran with --no-confirm, reveal its seed, and score confirmation, once.
+
+    Example: trainledger confirm transport board
+    """
+    from trainledger._studies import confirm_study
+
+    print(confirm_study(study, ledger, workers))
 
 
 @app.command()

@@ -1,0 +1,89 @@
+"""A DuckDB database, and the sources that every view rests on."""
+
+import atexit
+import secrets
+import tempfile
+from pathlib import Path
+from weakref import WeakSet
+
+import duckdb
+import pyarrow as pa
+
+from ledger.errors import LedgerError
+from ledger.events import VIEWS
+from ledger.events.event import tag_of
+from ledger.store.reader import Ledger
+from queries.definitions import definitions
+from queries.order_permutations import order_permutation_p
+from queries.sources import EventSource, Source, streams_table
+
+BUILT_IN_TAGS = {view: tag_of(kind) for kind, view in VIEWS.items()}
+_DUCKDB_NAMESPACES = {"main", "temp", "memory", "system", "information_schema", "pg_catalog"}
+
+_connections: WeakSet[duckdb.DuckDBPyConnection] = WeakSet()
+
+
+@atexit.register
+def _close_connections() -> None:
+    """A result left half read keeps DuckDB's threads calling Python, which aborts a closing interpreter."""
+    for connection in list(_connections):
+        connection.close()
+
+
+def every_name(ledger: Ledger) -> list[str]:
+    return ["streams", *BUILT_IN_TAGS, *definitions(), *(tag for tag in ledger.tags if "." in tag)]
+
+
+def open_database(file: str = ":memory:") -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(
+        file,
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "temp_directory": str(Path(tempfile.gettempdir(), f"trainledger-{secrets.token_hex(8)}")),
+            # DuckDB cannot see how large a source is, so a join must keep its right side in memory, as
+            # written. The filters that it derives from joins cost more in pyarrow than they save.
+            "disabled_optimizers": "build_side_probe_side,join_filter_pushdown",
+        },
+    )
+    _connections.add(connection)
+    return connection
+
+
+def create_source(
+    connection: duckdb.DuckDBPyConnection, ledger: Ledger, name: str, failures: list[LedgerError]
+) -> None:
+    """Create the view of a kind of event or of the streams, or a Python function. Others are passed over."""
+    if name == "streams":
+        connection.from_arrow(streams_table(ledger)).create(name)
+    elif name == "order_permutation_p":
+        double, count = connection.dtype("double"), connection.dtype("bigint")
+        connection.create_function(name, order_permutation_p, [connection.list_type(double), count], double)
+    elif name in BUILT_IN_TAGS:
+        scan_of(connection, EventSource(ledger, BUILT_IN_TAGS[name], failures)).create_view(name)
+    elif "." in name:
+        _create_own_view(connection, name, EventSource(ledger, name, failures))
+
+
+def scan_of(connection: duckdb.DuckDBPyConnection, source: Source) -> duckdb.DuckDBPyRelation:
+    """Multiplying by one keeps conditions on floats in DuckDB, since pyarrow compares NaN differently."""
+    columns = []
+    for field in source.schema:
+        column = duckdb.SQLExpression(_quoted(field.name))
+        columns.append((column * 1.0 if pa.types.is_floating(field.type) else column).alias(field.name))
+    return connection.from_arrow(source).project(*columns)
+
+
+def _create_own_view(connection: duckdb.DuckDBPyConnection, tag: str, source: EventSource) -> None:
+    """`team.upload` goes in the schema `team`. Where DuckDB owns the namespace, the whole tag is its name."""
+    namespace, name = tag.split(".")
+    if namespace in _DUCKDB_NAMESPACES:
+        scan_of(connection, source).create_view(tag)
+        return
+    connection.execute(f"create schema if not exists {_quoted(namespace)}; use {_quoted(namespace)}")
+    scan_of(connection, source).create_view(name)
+    connection.execute("use main")
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

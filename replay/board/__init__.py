@@ -1,0 +1,1 @@
+"""Scoring the transport board, its causal tests, and its one-time confirmation."""
