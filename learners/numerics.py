@@ -3,6 +3,7 @@
 import os
 import platform
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 PROFILES = ("portable", "native")
@@ -11,6 +12,7 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THR
 _PORTABLE = {"MKL_CBWR": "COMPATIBLE", "ATEN_CPU_CAPABILITY": "avx2"}
 
 
+@cache
 def portable_exists() -> bool:
     """The profile needs MKL and AVX2 kernels, which torch has on x86-64 Linux alone."""
     with suppress(OSError):
@@ -25,7 +27,7 @@ def environment_for(profile: str) -> dict[str, str]:
 
 
 def profile_of_this_process() -> str:
-    return "portable" if _PORTABLE.items() <= os.environ.items() else "native"
+    return "portable" if _PORTABLE.items() <= os.environ.items() and portable_exists() else "native"
 
 
 def configure_torch() -> None:
@@ -33,8 +35,14 @@ def configure_torch() -> None:
     import torch
 
     torch.set_num_threads(1)
-    torch.backends.cudnn.deterministic = True
-    torch.backends.cudnn.allow_tf32 = False
     if profile_of_this_process() == "portable":
         torch.backends.mkldnn.set_flags(False)
         torch.backends.nnpack.set_flags(False)
+
+
+def configure_cuda() -> None:
+    """The bits then hold for one toolkit and one model of GPU."""
+    import torch
+
+    torch.use_deterministic_algorithms(True)
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False

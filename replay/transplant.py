@@ -14,10 +14,10 @@ from ledger.environment import this_environment
 from ledger.errors import BadInput
 from ledger.events.controls import Transplant
 from ledger.events.runs import Environment
-from ledger.store.mirror import writable
 from ledger.store.reader import Folder
 from ledger.store.verify import seal
 from ledger.store.writer import new_attempt
+from ledger.transfer.mirror import writable
 from replay.grafts import matching_parts, transplant_start
 from replay.supplies import profile_for
 from replay.workbench import Workbench

@@ -1,11 +1,13 @@
 """A plan with its data: all that a worker needs to execute any of the plan's runs."""
 
 import math
+import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+import torch
 
 from learners.data.loaded import TaskData, load_family
 from learners.engine.evaluator import CHUNK_EXAMPLES
@@ -13,7 +15,7 @@ from learners.engine.learner import Learner, Setup
 from learners.engine.network import Network
 from learners.engine.schedule import batches_in_block
 from learners.methods import method_class, method_settings
-from learners.numerics import profile_of_this_process
+from learners.numerics import configure_cuda, profile_of_this_process
 from learners.probe import probe_digest
 from learners.transport.arms import ARMS
 from ledger.environment import processor, versions
@@ -40,6 +42,8 @@ class Experiment:
 
     def data(self, family: str) -> TaskData:
         if family not in self._loaded:
+            if self.device != "cpu":
+                configure_cuda()
             self._loaded[family] = load_family(self.plan.families[family], self.blobs, self.device)
         return self._loaded[family]
 
@@ -76,12 +80,13 @@ class Experiment:
             raise BadInput(f"the learner {method!r} cannot start: {type(error).__name__}: {error}") from None
 
     def environment(self, learner: Learner, origin: Environment) -> Environment:
-        """What this process would record for a learner's runs. `origin` gives the host and the command."""
+        """What this process would record for a learner's runs. `origin` gives the command and the commit."""
         setup = learner.setup
         widths = (setup.features, *setup.training.hidden, setup.outputs)
         return msgspec.structs.replace(
             origin,
-            processor=processor(),
+            host=socket.gethostname(),
+            processor=processor() if self.device == "cpu" else torch.cuda.get_device_name(self.device),
             versions=versions(),
             numerics=profile_of_this_process(),
             device=self.device,

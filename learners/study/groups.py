@@ -3,6 +3,7 @@
 import secrets
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 import msgspec
 import torch
@@ -29,16 +30,19 @@ def lane_groups(experiment: Experiment, runs: Runs, lanes: int | None, workers: 
     A seed's runs stay next to each other, since they share shuffles and batch digests.
     """
 
+    if lanes is not None and lanes < 1:
+        raise BadInput(f"expected at least one lane, found {lanes}")
+
     def key(text: object) -> str:
         return sha256(f"{experiment.plan.study.seed} {text}".encode())
 
     compatible = defaultdict(list)
     for run_id in sorted(runs, key=lambda run_id: (key(runs[run_id].seed), key(run_id))):
         compatible[compatibility(runs[run_id])].append(run_id)
-    groups = []
-    share = -(-len(runs) // workers)
+    groups, on_cpu = [], replace(experiment, device="cpu", _loaded={})
+    share = max(1, -(-len(runs) // workers))
     for run_ids in compatible.values():
-        most = _lanes_for(experiment, runs[run_ids[0]], lanes, share)
+        most = _lanes_for(on_cpu, runs[run_ids[0]], lanes, share)
         pieces = -(-len(run_ids) // most)
         for piece in range(pieces):
             members = run_ids[piece * len(run_ids) // pieces : (piece + 1) * len(run_ids) // pieces]

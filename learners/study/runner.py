@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from learners.cluster import Cluster
 from learners.engine.execute import Control, execute
 from learners.engine.experiment import Experiment
 from learners.engine.recorder import Recorder
@@ -58,7 +59,7 @@ def run_missing(
     experiment: Experiment,
     runs: Runs,
     folder: Path,
-    pool: Workers,
+    pool: Workers | Cluster,
     lanes: int | None,
     control: Control | None,
     progress: Progress,

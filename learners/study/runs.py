@@ -68,7 +68,9 @@ def _cells(plan: Plan, family: str, stage: Stage, place: str) -> Iterator[tuple[
     for method in stage.methods:
         if _is_curriculum(method) and len(own[0]) != len(tasks) * stage.repeats:
             raise BadInput(f"{place}.orders: {method!r} chooses its own order; repeat blocks with `repeats`")
-        for cuts, listed in (cells if method in with_cuts else {"none": cells.get("none", own)}).items():
+        # The curricula are measured against `sequential` over all orders.
+        reference = cells.get("none", own) if method == "sequential" else own
+        for cuts, listed in (cells if method in with_cuts else {"none": reference}).items():
             yield method, cuts, "planned", [()] if _is_curriculum(method) else listed
             if stage.baseline and not (method in METHODS and METHODS[method].interleaves_tasks):
                 yield method, cuts, "baseline", [(task,) for task in tasks]

@@ -9,11 +9,11 @@ from ledger.errors import BadInput
 from ledger.events.analysis import Analysis, ContrastResult, KillVerdict
 from ledger.plan import BUDGET_UNITS
 from ledger.store.commits import sha256
-from ledger.store.mirror import writable
 from ledger.store.reader import Folder, Ledger
 from ledger.store.seals import seal_bytes, write_seal
 from ledger.store.writer import StreamWriter, events_as_batches
 from ledger.suggest import choose_from
+from ledger.transfer.mirror import writable
 from queries.checks.contract import run_checks
 from queries.inference.design import StageDesign, stage_designs
 from queries.inference.facts import gather_facts

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from ledger.importers.power import import_power
     from ledger.importers.scores import import_scores
     from ledger.importers.tensorboard import import_tensorboard
+    from ledger.transfer.remote import pull, push
     from queries.checks.contract import check
     from queries.connection import connect
     from queries.inference.analysis import analyze
@@ -44,6 +45,8 @@ if TYPE_CHECKING:
     from trainledger._studies import confirm_study, register_study, run_study
 
 _LAZY = {
+    "pull": "ledger.transfer.remote",
+    "push": "ledger.transfer.remote",
     "confirm_study": "trainledger._studies",
     "register_study": "trainledger._studies",
     "audit_script": "replay.scripts",
@@ -96,6 +99,8 @@ __all__ = [
     "import_power",
     "import_scores",
     "import_tensorboard",
+    "pull",
+    "push",
     "rebuild",
     "register_study",
     "run_study",

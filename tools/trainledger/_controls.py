@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ledger.store.mirror import writable
 from ledger.store.reader import Folder
+from ledger.transfer.mirror import writable
 from queries.session import Session
 from replay.backfill import perform_missing_controls
 

@@ -1,20 +1,27 @@
 """A study from its file to its seal."""
 
+import re
 import warnings
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+import torch
 
+from learners.cluster import Cluster
 from learners.numerics import PROFILES, portable_exists
+from learners.study.estimate import Estimate, estimate
 from learners.study.file import find_study, read_study
+from learners.study.groups import Runs
 from learners.study.planning import prepare
 from learners.study.registration import register_plan
-from learners.study.runner import Progress, run_missing
+from learners.study.runner import Progress, endings, run_missing
+from learners.study.runs import planned_runs
 from learners.workers import Workers
 from ledger.errors import BadInput
 from ledger.plan import Study, register
-from ledger.store.reader import Folder
+from ledger.store.folder import MARKER
+from ledger.store.reader import Folder, Ledger
 from ledger.store.verify import seal
 from ledger.suggest import choose_from
 from replay.board.confirmation import AlreadyScored, NotFrozen, score_confirmation
@@ -35,8 +42,7 @@ class StudyResult(msgspec.Struct, frozen=True):
 
 def register_study(study: Folder, ledger: Folder) -> str:
     """Only commit a study's plan, and return the seal to publish before any run."""
-    path = find_study(Path(study))
-    register_plan(prepare(read_study(path), path.parent), Path(ledger))
+    register_plan(prepare(*_read(study)), Path(ledger))
     return seal(ledger)
 
 
@@ -47,43 +53,78 @@ def run_study(
     stage: str | None = None,
     lanes: int | None = None,
     workers: int | None = None,
+    scheduler: str | None = None,
     numerics: str | None = None,
+    device: str = "cpu",
     confirm: bool = True,
     progress: Progress = lambda done, total: None,
 ) -> StudyResult:
     """Register a study (a TOML file or a bundled name), do the runs that the ledger lacks, and seal it.
 
-    Once every run of a transport board has ended, its confirmation is scored, unless `confirm` is false.
+    `scheduler` is the address of a Dask cluster to run on. Once every run of a transport board has ended,
+    its confirmation is scored, unless `confirm` is false.
     """
-    path, folder = find_study(Path(study)), Path(ledger)
-    parsed = read_study(path)
-    if stage is not None and stage not in parsed.stages:
-        raise BadInput(f"{path} has no stage {stage!r}; {choose_from(stage, parsed.stages)}")
-    if lanes is not None and lanes < 1:
-        raise BadInput(f"expected at least one lane, found {lanes}")
-    with Workers(workers, _profile(numerics)) as pool:
-        experiment = prepare(parsed, path.parent)
+    (parsed, anchor), folder = _read(study, stage), Path(ledger)
+    profile = _profile(numerics, device, here=scheduler is None)
+    experiment = prepare(parsed, anchor, device)
+    with (
+        Workers(workers or _workers_for(device), profile)
+        if scheduler is None
+        else Cluster(scheduler, profile) as pool
+    ):
         digest, runs = register_plan(experiment, folder)
-        wanted = {run_id: start for run_id, start in runs.items() if stage in (None, start.stage)}
-        wanted |= {start.search_id: runs[start.search_id] for start in wanted.values() if start.search_id}
-        tally = run_missing(experiment, wanted, folder, pool, lanes, Controls(parsed.canonical), progress)
+        tally = run_missing(
+            experiment, _of_stage(runs, stage), folder, pool, lanes, Controls(parsed.canonical), progress
+        )
     if confirm and _confirmation_seeds(parsed):
         with suppress(NotFrozen, AlreadyScored):
             score_confirmation(experiment, digest, _confirmation_seeds(parsed), folder, workers)
     return StudyResult(parsed.name, digest, seal(folder), **msgspec.structs.asdict(tally))
 
 
+def estimate_study(
+    study: Folder,
+    ledger: Folder,
+    stage: str | None,
+    lanes: int | None,
+    workers: int | None,
+    numerics: str | None,
+    device: str,
+) -> list[Estimate]:
+    """What `run_study` would still have to do. It writes nothing."""
+    experiment = prepare(*_read(study, stage), device)
+    runs = _of_stage(planned_runs(experiment.plan, register(experiment.plan).digest), stage)
+    ended = endings(Ledger(ledger)) if Path(ledger, MARKER).exists() else {}
+    with Workers(workers or _workers_for(device), _profile(numerics, device, here=True)) as pool:
+        return estimate(
+            experiment, {key: start for key, start in runs.items() if key not in ended}, pool, lanes
+        )
+
+
 def confirm_study(study: Folder, ledger: Folder, workers: int | None = None) -> str:
     """Score a transport board's confirmation, which is refused before the freeze or a second time. Returns the seal."""
-    path = find_study(Path(study))
-    parsed = read_study(path)
+    parsed, anchor = _read(study)
     if not _confirmation_seeds(parsed):
-        raise BadInput(f"{path} has no transport board, and so no confirmation partition")
-    experiment = prepare(parsed, path.parent)
+        raise BadInput(f"{study} has no transport board, and so no confirmation partition")
+    experiment = prepare(parsed, anchor)
     score_confirmation(
         experiment, register(experiment.plan).digest, _confirmation_seeds(parsed), Path(ledger), workers
     )
     return seal(ledger)
+
+
+def _read(study: Folder, stage: str | None = None) -> tuple[Study, Path]:
+    """The study, and the folder that its paths are relative to."""
+    path = find_study(Path(study))
+    parsed = read_study(path)
+    if stage is not None and stage not in parsed.stages:
+        raise BadInput(f"{path} has no stage {stage!r}; {choose_from(stage, parsed.stages)}")
+    return parsed, path.parent
+
+
+def _of_stage(runs: Runs, stage: str | None) -> Runs:
+    wanted = {run_id: start for run_id, start in runs.items() if stage in (None, start.stage)}
+    return wanted | {start.search_id: runs[start.search_id] for start in wanted.values() if start.search_id}
 
 
 def _confirmation_seeds(study: Study) -> dict[str, int]:
@@ -94,10 +135,24 @@ def _confirmation_seeds(study: Study) -> dict[str, int]:
     }
 
 
-def _profile(asked: str | None) -> str:
+def _workers_for(device: str) -> int | None:
+    return None if device == "cpu" else 1
+
+
+def _profile(asked: str | None, device: str, here: bool) -> str:
     if asked is not None and asked not in PROFILES:
         raise BadInput(f"unknown numerics {asked!r}; {choose_from(asked, PROFILES)}")
-    if asked != "native" and not portable_exists():
+    if not (gpu := re.fullmatch(r"cpu|cuda(?::(\d+))?", device)):
+        raise BadInput(f"unknown device {device!r}; the choices are cpu, cuda and cuda:N")
+    if device != "cpu":
+        if asked == "portable":
+            raise BadInput("the portable profile runs on the CPU; a GPU has native numerics")
+        if here and torch.cuda.device_count() <= int(gpu[1] or 0):
+            raise BadInput(
+                f"there is no device {device}: torch {torch.__version__} sees {torch.cuda.device_count()} GPUs"
+            )
+        return "native"
+    if asked != "native" and here and not portable_exists():
         warnings.warn(
             "the portable profile needs x86-64 Linux with AVX2; using native numerics", stacklevel=3
         )

@@ -19,6 +19,7 @@ from trainledger.cli import (
     reviewing,
     streaming,
     studies,
+    transferring,
 )
 from trainledger.cli.output import BAD_INPUT, CHECK_FAILED, note
 
@@ -31,7 +32,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (studies, querying, streaming, checking, analysing, integrity, reviewing, intervening):
+for commands in (
+    studies,
+    querying,
+    streaming,
+    checking,
+    analysing,
+    integrity,
+    reviewing,
+    intervening,
+    transferring,
+):
     app.add_typer(commands.app)
 app.add_typer(importing.app, name="import")
 

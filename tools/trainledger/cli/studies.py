@@ -2,13 +2,16 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from learners.study.file import BUNDLED, bundled_study
 from trainledger.cli.options import Format, FormatOption, LedgerArgument, WorkersOption
-from trainledger.cli.output import CHECK_FAILED, note, print_table, progress_bar
+from trainledger.cli.output import CHECK_FAILED, note, print_structs, print_table, progress_bar
+
+if TYPE_CHECKING:
+    from learners.study.estimate import Estimate
 
 app = typer.Typer()
 
@@ -29,6 +32,13 @@ def run(
     numerics: Annotated[
         str | None, typer.Option(help="portable (the default): the same bits on any x86-64. native: faster.")
     ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
+    ] = None,
+    device: Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")] = "cpu",
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only count the runs, and estimate time and disk.")
+    ] = False,
     confirm: Annotated[
         bool, typer.Option(help="Score a transport board's confirmation once all has run.")
     ] = True,
@@ -39,9 +49,14 @@ def run(
     Example: trainledger run quickstart demo
     """
     from queries.summary import board_summary, failure_reasons, study_summary
-    from trainledger._studies import run_study
+    from trainledger._studies import estimate_study, run_study
 
     sys.path.append(str(study.resolve().parent))
+    if dry_run:
+        _print_estimates(
+            estimate_study(study, ledger, stage, lanes, workers, numerics, device), workers, format
+        )
+        return
     with progress_bar("Runs") as progress:
         result = run_study(
             study,
@@ -49,7 +64,9 @@ def run(
             stage=stage,
             lanes=lanes,
             workers=workers,
+            scheduler=scheduler,
             numerics=numerics,
+            device=device,
             confirm=confirm,
             progress=progress,
         )
@@ -67,6 +84,20 @@ def run(
         print_table(study_summary(ledger, result.plan), format)
     sys.stdout.flush()
     note(f"\nSeal: {result.seal}")
+
+
+def _print_estimates(estimates: "list[Estimate]", workers: int | None, format: Format) -> None:
+    from learners.study.estimate import Estimate
+    from learners.workers import available_cores
+
+    print_structs(Estimate, estimates, format)
+    runs, cpu_s, disk_bytes = (
+        sum(getattr(each, name) for each in estimates) for name in ("runs", "cpu_s", "disk_bytes")
+    )
+    workers = workers or available_cores()
+    note(
+        f"{runs:,} runs to do: roughly {cpu_s / workers / 60:.1f} min on {workers} workers and {disk_bytes / 1e6:,.0f} MB."
+    )
 
 
 @app.command()

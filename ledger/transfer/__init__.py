@@ -1,0 +1,1 @@
+"""Copying committed streams between ledgers: incremental, verified, and never overwriting."""
