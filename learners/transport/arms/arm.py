@@ -59,7 +59,7 @@ class Arm(Learner):
     class Options(Section, frozen=True):
         """`rate` is Adam's at its peak. It rises from zero, holds, and falls to zero at the block's end."""
 
-        rate: Annotated[float, Meta(gt=0, le=1e30)] = 0.005
+        rate: Annotated[float, Meta(gt=0, le=1e30)] = 0.008
 
     @abstractmethod
     def start(self, weights: Tensors, m: Tensor) -> Carried:

@@ -44,7 +44,7 @@ def updater(weights: Tensors, states: Tensor, gates: Tensor) -> Tensor:
 
 def observer(weights: Tensors, states: Tensor, queries: Tensor) -> Tensor:
     """[words, 1 or queries, WIDTH] and [words, queries] -> [words, queries, MAX_SCALE]."""
-    maps = weights["answers"].index_select(0, queries.flatten()).unflatten(0, queries.shape)
+    maps = weights["answers"].index_select(0, queries.flatten()).view(*queries.shape, MAX_SCALE, WIDTH)
     return (maps * states[:, :, None]).sum(3)
 
 
