@@ -1,19 +1,23 @@
 """Auditing a ledger."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+import torch
+from msgspec.structs import replace
+
+from learners.numerics import portable_exists
 from learners.study.runner import Progress
 from ledger import keyed
 from ledger.errors import BadInput
 from ledger.store.reader import Folder
 from ledger.store.verify import verify
 from replay.blocks import BlockRerun, reexecute_block
-from replay.catalogue import Catalogue
+from replay.catalogue import Catalogue, Recorded
 from replay.reexecution import reexecute
 from replay.reruns import obstacle, rerun_all
 from replay.states import StateDiffers
-from replay.supplies import profile_for
+from replay.supplies import NotReplayable, profile_for
 from replay.verdicts import Finding, worst
 from replay.workbench import Workbench
 
@@ -43,15 +47,34 @@ def audit(
             findings = _audit_runs(bench, chosen, progress)
         else:
             findings = {run_id: _audit_block(bench, run_id, block) for run_id in chosen}
-    if unfinished := bench.expectations.unfinished():
+        if launcher:
+            findings |= _with_processor(bench, findings)
+    if unfinished := bench.supplies.expectations.unfinished():
         warnings.warn(
             f"{len(unfinished):,} planned runs have not ended, in stages that have begun", stacklevel=2
         )
     for run_id in unfinished if not runs and sample is None else ():
         findings.setdefault(run_id, Finding(run_id, "inconclusive", "it was planned, but never began"))
-    for omission in () if runs else bench.expectations.omissions():
+    for omission in () if runs else bench.supplies.expectations.omissions():
         findings[omission.run_id] = omission
     return list(findings.values())
+
+
+def _with_processor(bench: Workbench, findings: dict[str, Finding]) -> dict[str, Finding]:
+    replayed = [each for each in findings.values() if each.verdict != "not_replayable"]
+    if not replayed:
+        return {}
+    some = bench.catalogue.root(bench.catalogue.lineage(replayed[0].run_id))
+    where = f"replayed on {bench.pool(profile_for(some)).call(_processor, None, None)}"
+    return {
+        each.run_id: replace(each, detail=f"{each.detail}; {where}" if each.detail else where)
+        for each in replayed
+    }
+
+
+def _processor(shared: None, job: None) -> str:
+    """From the processor itself. Under an emulator, /proc/cpuinfo still describes the host."""
+    return str(torch.cpu.get_capabilities()["cpu_name"])
 
 
 def choose_runs(catalogue: Catalogue, named: Sequence[str], sample: int | None, seed: int) -> list[str]:
@@ -82,11 +105,16 @@ def _audit_runs(bench: Workbench, run_ids: list[str], progress: Progress) -> dic
                 roots.append(root)
     done = {run_id for run_id in run_ids if found[run_id]}
     progress(len(done), len(run_ids))
+    doubted = set()
     for findings in rerun_all(bench, roots, reexecute):
+        doubted |= {each.run_id for each in findings if each.verdict == "inconclusive"}
         for finding in (each for each in findings if each.run_id in found):
             found[finding.run_id].append(finding)
             done.add(finding.run_id)
         progress(len(done), len(run_ids))
+    for finding in _falsely_native(bench, [root for root in roots if root.attempt.run_id in doubted]):
+        if finding.run_id in found:
+            found[finding.run_id].append(finding)
     for run_id in run_ids:
         if (
             not any(each.end for each in bench.catalogue.runs[run_id])
@@ -98,6 +126,13 @@ def _audit_runs(bench: Workbench, run_ids: list[str], progress: Progress) -> dic
     return {run_id: worst(findings) for run_id, findings in found.items()}
 
 
+def _falsely_native(bench: Workbench, doubted: list[Recorded]) -> Iterator[Finding]:
+    """A portable run could claim `native` only to be replayed with arithmetic that it never had."""
+    claimed = [each for each in doubted if profile_for(each) == "native" and portable_exists()]
+    for findings in rerun_all(bench, claimed, reexecute, "portable"):
+        yield from (each for each in findings if each.verdict == "mismatch")
+
+
 def _audit_block(bench: Workbench, run_id: str, block: int) -> Finding:
     recorded = bench.catalogue.lineage(run_id)
     if recorded.attempt.start.role in ("search", "pilot", "member"):
@@ -107,10 +142,13 @@ def _audit_block(bench: Workbench, run_id: str, block: int) -> Finding:
     if finding := obstacle(bench, run_id, recorded):
         return finding
     try:
+        experiment = bench.supplies.experiment(recorded)
         before = bench.states.at_boundary(recorded, block - 1)
     except StateDiffers as reason:
         return Finding(run_id, "inconclusive", str(reason))
+    except NotReplayable as reason:
+        return Finding(run_id, "not_replayable", str(reason))
     except BadInput:
         return Finding(run_id, "not_replayable", f"it has no block {block}")
     job = BlockRerun(recorded, before, bench.catalogue.extents([recorded.attempt]))
-    return bench.pool(profile_for(recorded)).call(reexecute_block, bench.supplies.experiment(recorded), job)
+    return bench.pool(profile_for(recorded)).call(reexecute_block, experiment, job)

@@ -24,6 +24,9 @@ from ledger.store.stream import read_batch
 
 Kind = TypeVar("Kind", bound=Event)
 
+# A search has pilots, and a pilot has members.
+_MAX_DEPENDENT_DEPTH = 2
+
 # These say what should happen, or what a meter saw. No run emits them.
 _NOT_FROM_RUNS = {
     "plan",
@@ -103,20 +106,29 @@ class Catalogue:
         attempts = self.runs[run_id]
         return next((each for each in attempts if each.end and each.end.status == "completed"), attempts[-1])
 
-    def root(self, recorded: Recorded) -> Recorded:
+    def root(self, recorded: Recorded, depth: int = 0) -> Recorded:
         """The attempt whose execution a pilot or member is part of. Any other is its own."""
         run_id, attempt, start = recorded.attempt
         parents = self.runs.get(str(start.parent_id), []) if start.role in DEPENDENT_ROLES else []
         parent = next(
             (each for each in parents if dependent_attempt_id(each.attempt.id, run_id) == attempt), None
         )
-        return recorded if parent is None else self.root(parent)
+        self._check_depth(recorded, depth)
+        return recorded if parent is None else self.root(parent, depth + 1)
 
-    def dependents(self, recorded: Recorded) -> Iterator[Recorded]:
+    def dependents(self, recorded: Recorded, depth: int = 0) -> Iterator[Recorded]:
+        self._check_depth(recorded, depth)
         for child in self._children.get(recorded.attempt.run_id, ()):
             if child.attempt.id == dependent_attempt_id(recorded.attempt.id, child.attempt.run_id):
                 yield child
-                yield from self.dependents(child)
+                yield from self.dependents(child, depth + 1)
+
+    def _check_depth(self, recorded: Recorded, depth: int) -> None:
+        if depth > _MAX_DEPENDENT_DEPTH:
+            raise CorruptLedger(
+                f"{self.ledger.folder}: run {recorded.attempt.run_id} is in a chain of pilots and members "
+                f"that is more than {_MAX_DEPENDENT_DEPTH} deep"
+            )
 
     def emitting_runs(self) -> set[str]:
         return {key for key, numbers in self._index[1].items() if isinstance(key, str) and numbers}

@@ -19,11 +19,11 @@ from ledger.store.writer import Batches
 from replay.canonical import CONTROL_TAGS, canonical_control
 from replay.catalogue import Extent, Recorded, read_events
 from replay.compare import Events, histories, suspects
-from replay.verdicts import Finding, judge, worst
+from replay.verdicts import Finding, judge, other_version, worst
 
 NOWHERE = Environment("", "", "")
 
-_OVERSHOOT_EVENTS = 100_000
+_OVERSHOOT_EVENTS = 10_000
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,7 @@ class _Leash(Collector):
         self._attempts = pa.array([each.id for each in job.attempts], pa.int64())
         self._ended = np.array([each.end is not None for each in job.recorded])
         self._excess = -sum(map(self._counts, recorded.values()), np.zeros(len(self._ended)))
+        self._allowed = _OVERSHOOT_EVENTS - self._excess
 
     def _counts(self, events: pa.Table | pa.RecordBatch) -> np.typing.NDArray[np.int64]:
         places = pc.index_in(events["attempt"], self._attempts).drop_null().to_numpy()
@@ -82,7 +83,7 @@ class _Leash(Collector):
         super().__call__(batches, blobs)
         self._excess += sum(self._counts(batch) for _, batch in batches)
         passed = (self._excess >= 0).all() and not self._ended.all() and "environment" in self._batches
-        if passed or (self._excess[self._ended] > _OVERSHOOT_EVENTS).any():
+        if passed or (self._excess > self._allowed)[self._ended].any():
             self.stopped = True
             raise Abandon
 
@@ -133,19 +134,27 @@ def _judged(
 ) -> dict[str, Finding]:
     findings = {each.run_id: Finding(each.run_id, "exact") for each in job.attempts}
     places = {place for place in suspects(recorded, replayed, attempts) if place < len(job.recorded)}
+    ours = leash.environment()
+    places |= {
+        place
+        for place, each in enumerate(job.recorded)
+        if other_version(each.environment, ours.method_version)
+    }
+    ended = {each.attempt.id: each.attempt.run_id for each in job.recorded if each.end}
+    ended_runs = set(ended.values())
     pairs = zip(histories(recorded, attempts, places), histories(replayed, attempts, places), strict=True)
     for place, (theirs, own) in zip(sorted(places), pairs, strict=True):
         record = job.recorded[place]
-        run_id, attempt, _ = record.attempt
+        run_id, attempt, start = record.attempt
         if leash.stopped and len(own) < len(theirs):
-            findings[run_id] = Finding(
-                run_id, "inconclusive", "another run in its group outran its own record"
-            )
-            continue
-        if record.end is None:
-            own = own[: len(theirs)]  # Interrupted: what it did record must still be true.
+            theirs = theirs[: len(own)]
+            cut_short = Finding(run_id, "inconclusive", "another run in its group outran its own record")
+            findings[run_id] = worst([findings[run_id], cut_short])
+        # A pilot or member ends before its parent does, so it cannot plead that it was interrupted.
+        elif attempt not in ended and not (place >= job.roots and start.parent_id in ended_runs):
+            own = own[: len(theirs)]  # What it did record must still be true.
         environment = record.environment or job.recorded[0].environment
-        findings[run_id] = judge(run_id, attempt, theirs, own, environment, leash.environment())
+        findings[run_id] = worst([judge(run_id, attempt, theirs, own, environment, ours), findings[run_id]])
     return findings
 
 

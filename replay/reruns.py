@@ -20,10 +20,12 @@ Result = TypeVar("Result")
 
 def obstacle(bench: Workbench, run_id: str, recorded: Recorded) -> Finding | None:
     """The verdict on an attempt that need not, or cannot, be re-executed."""
-    if objection := bench.expectations.objection(recorded):
+    if objection := bench.supplies.expectations.objection(recorded):
         return Finding(run_id, "mismatch", f"event 0 (run_start): {objection}", 0, "run_start")
     try:
-        bench.supplies.experiment(recorded)
+        bench.supplies.for_comparison(recorded)
+        group = bench.catalogue.lane_groups[recorded.attempt.start.lane_group]
+        bench.supplies.check_size(recorded, len(group) if recorded.attempt.start.lane_group else 1)
         if recorded.attempt.start.role == "transplant":
             bench.states.graft(recorded)
     except NotReplayable as reason:
@@ -38,9 +40,15 @@ def obstacle(bench: Workbench, run_id: str, recorded: Recorded) -> Finding | Non
 
 
 def rerun_all(
-    bench: Workbench, roots: Iterable[Recorded], function: Callable[[Experiment, Rerun], Result]
+    bench: Workbench,
+    roots: Iterable[Recorded],
+    function: Callable[[Experiment, Rerun], Result],
+    profile: str | None = None,
 ) -> Iterator[Result]:
-    """Call `function` in workers, once for each group of these attempts. None may have an obstacle."""
+    """Call `function` in workers, once for each group of these attempts. None may have an obstacle.
+
+    They run under `profile`, or by default under the one that each says that it had.
+    """
     groups: dict[object, dict[int, Recorded]] = defaultdict(dict)
     for recorded in roots:
         start = recorded.attempt.start
@@ -49,12 +57,12 @@ def rerun_all(
     jobs = defaultdict(list)
     for chosen in groups.values():
         some = next(iter(chosen.values()))
-        jobs[profile_for(some), bench.supplies.experiment(some)].append(
+        jobs[profile or profile_for(some), bench.supplies.for_comparison(some)].append(
             _rerun(bench, _in_recorded_order(bench, chosen))
         )
-    for (profile, experiment), reruns in jobs.items():
+    for (used, experiment), reruns in jobs.items():
         reruns.sort(key=lambda job: -sum(extent.stored.rows for extent in job.extents))  # So none ends alone.
-        for _, result in bench.pool(profile).map(function, experiment, reruns):
+        for _, result in bench.pool(used).map(function, experiment, reruns):
             if isinstance(result, WorkerLost):
                 raise result
             yield result
@@ -72,7 +80,7 @@ def _in_recorded_order(bench: Workbench, chosen: dict[int, Recorded]) -> list[Re
         or (
             whole
             and compatibility(each.attempt.start) == compatibility(start)
-            and not bench.expectations.objection(each)
+            and not bench.supplies.expectations.objection(each)
         )
     ]
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
@@ -20,6 +21,21 @@ _FIXED_FIELDS = {
     "update": ("task", "step"),
     "evaluation": ("task", "after", "split", "examples", "data_digest"),
 }
+# What not even another version of a method could change.
+_ENGINE_KINDS = ("run_start", "block", "exposure", "evaluation")
+# No float steers these methods' work, so their every count is the same on every processor.
+FIXED_WORK_METHODS = frozenset(
+    (
+        "sequential",
+        "joint",
+        "replay",
+        "ewc",
+        "random_curriculum",
+        "optimized_curriculum",
+        "scheduler",
+        "detached",
+    )
+)
 _ENOUGH_LOSSES = 8
 _ROUNDING = 1e-4
 
@@ -48,19 +64,25 @@ def judge(
     ours: Environment,
 ) -> Finding:
     found = differences(recorded, replayed, attempt)
+    if theirs and (versions := other_version(theirs, ours.method_version)):
+        return _across_versions(run_id, found, recorded, replayed, versions)
     if not found:
         return Finding(run_id, "exact")
     if theirs is None or theirs.probe == ours.probe:
         return _mismatch(run_id, found[0], found)
-    first_float = next((each for each in found if _is_float_difference(each)), None)
-    if first_float is not found[0]:
+    if not _is_float_difference(found[0]):
         return _mismatch(run_id, found[0], found, "no processor could change this")
-    if fixed := _first_fixed_difference(recorded, replayed):
-        return _mismatch(run_id, fixed, [], "no processor could change this")
     beyond_rounding = next((each for each in found if not _is_rounding(each)), None)
-    if beyond_rounding and _trained_alike(recorded, replayed):
-        why = "the run claims other arithmetic, yet its training replays bit for bit"
-        return _mismatch(run_id, beyond_rounding, found, why)
+    alike = beyond_rounding if _trained_alike(recorded, replayed) else None
+    reasons = {
+        "no processor could change this": _first_count_difference(found, recorded, replayed)
+        or _first_fixed_difference(recorded, replayed, _FIXED_FIELDS),
+        "the run claims other arithmetic, yet its training replays bit for bit": alike,
+        **_false_scores(found, recorded, replayed),
+    }
+    if proofs := [(each, why) for why, each in reasons.items() if each]:
+        first, why = min(proofs, key=lambda proof: proof[0].seq)
+        return _mismatch(run_id, first, found if first is alike else [], why)
     detail = (
         f"recorded with other arithmetic ({theirs.numerics}, {theirs.device}, {theirs.processor}); "
         f"first at {found[0].describe()}; largest score difference by block: {_distances(recorded, replayed)}"
@@ -70,6 +92,84 @@ def judge(
             f"FLAG: it claims the portable profile, but not the probe that the profile gives here; {detail}"
         )
     return Finding(run_id, "inconclusive", detail, found[0].seq, found[0].event["kind"], _part(found))
+
+
+def other_version(theirs: Environment | None, ours: int | None) -> str | None:
+    """Words for the difference, if a run was recorded by another version of its method."""
+    version = theirs and theirs.method_version
+    if not version or version == ours:
+        return None
+    return f"it was recorded by version {version} of its method, and this is version {ours}"
+
+
+def _across_versions(
+    run_id: str, found: list[Difference], recorded: list[Row], replayed: list[Row], versions: str
+) -> Finding:
+    """Other code may do other work, but it gets the same examples, and the same state earns the same score."""
+    reasons = {
+        "no version of a method could change this": _first_fixed_difference(
+            recorded, replayed, _ENGINE_KINDS
+        ),
+        **_false_scores(found, recorded, replayed),
+    }
+    for why, first in reasons.items():
+        if first:
+            return _mismatch(run_id, first, [], why)
+    if not found:
+        return Finding(run_id, "not_replayable", f"{versions}, though every event agrees")
+    parting = _mismatch(run_id, found[0], found)
+    return msgspec.structs.replace(
+        parting, verdict="not_replayable", detail=f"{versions}; they part at {parting.detail}"
+    )
+
+
+def _false_scores(
+    found: list[Difference], recorded: list[Row], replayed: list[Row]
+) -> dict[str, Difference | None]:
+    """For each way to know that a score is false whatever the arithmetic, the first such score."""
+    states = [defaultdict[int, set[tuple[str, str]]](set) for _ in range(2)]
+    for by_position, rows in zip(states, (recorded, replayed), strict=True):
+        for row in _of_kind(rows, "checkpoint"):
+            by_position[row["position"]].add((row["part"], row["digest"]))
+    same = {position for position, parts in states[1].items() if parts == states[0][position]}
+    scores = [
+        each
+        for each in found
+        if each.event["kind"] == "evaluation"
+        and "score" in each.fields
+        and set(each.fields) <= {"score", "calibration_error"}
+        and each.event["metric"] == "accuracy"
+    ]
+    return {
+        "the state that was scored replays bit for bit": next(
+            (each for each in scores if each.event["purpose"] == "score" and each.event["position"] in same),
+            None,
+        ),
+        "no number of right answers gives that score": next(
+            (each for each in scores if not _is_share(each.event["score"], each.event["examples"])), None
+        ),
+    }
+
+
+def _is_share(score: float | None, examples: int) -> bool:
+    return score is not None and 0 <= score <= 1 and abs(score - round(score * examples) / examples) < 1e-6
+
+
+def _both_completed(recorded: list[Row], replayed: list[Row]) -> bool:
+    ends = [_of_kind(rows, "run_end") for rows in (recorded, replayed)]
+    return all(end and end[0]["status"] == "completed" for end in ends)
+
+
+def _first_count_difference(
+    found: list[Difference], recorded: list[Row], replayed: list[Row]
+) -> Difference | None:
+    starts = _of_kind(replayed, "run_start")
+    fixed = starts and starts[0]["method"] in FIXED_WORK_METHODS and starts[0]["role"] != "search"
+    if not (fixed and _both_completed(recorded, replayed)):
+        return None
+    return next(
+        (each for each in found if not _is_float_difference(each) and each.fields != ["correct"]), None
+    )
 
 
 def _mismatch(run_id: str, first: Difference, found: list[Difference], why: str | None = None) -> Finding:
@@ -108,19 +208,21 @@ def _of_kind(rows: list[Row], kind: str) -> list[Row]:
     ]
 
 
-def _first_fixed_difference(recorded: list[Row], replayed: list[Row]) -> Difference | None:
+def _first_fixed_difference(
+    recorded: list[Row], replayed: list[Row], kinds: Iterable[str]
+) -> Difference | None:
     """Events are paired within their kind, since once floats part, a router may shift sequence numbers."""
-    ends = [_of_kind(rows, "run_end") for rows in (recorded, replayed)]
-    both_whole = all(end and end[0]["status"] == "completed" for end in ends)
+    both_whole = _both_completed(recorded, replayed)
     found = []
-    for kind, fields in _FIXED_FIELDS.items():
+    for kind in kinds:
+        fields = _FIXED_FIELDS[kind]
         ours, theirs = _of_kind(recorded, kind), _of_kind(replayed, kind)
         for one, other in zip(ours, theirs, strict=False):
             if changed := (set(differing_fields(one, other)) - {"seq"}) & set(fields or one):
-                found.append(Difference(one["seq"], one, one | {name: other[name] for name in changed}))
+                found.append(Difference(one["seq"] or 0, one, one | {name: other[name] for name in changed}))
                 break
         if both_whole and len(ours) > len(theirs):
-            found.append(Difference(ours[len(theirs)]["seq"], ours[len(theirs)], None))
+            found.append(Difference(ours[len(theirs)]["seq"] or 0, ours[len(theirs)], None))
         if both_whole and len(theirs) > len(ours):
             found.append(Difference(theirs[len(ours)]["seq"], None, theirs[len(ours)]))
     return min(found, key=lambda each: each.seq, default=None)

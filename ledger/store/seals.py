@@ -61,11 +61,16 @@ def stored_seals(ledger: Ledger) -> dict[str, Seal]:
     return {path.stem: _read_seal(path) for path in paths if path.suffix == ".json"}
 
 
-def _read_seal(path: Path) -> Seal:
+def seal_content(path: Path) -> bytes:
     with open_inside(path) as file:
         content = file.read(MAX_SEAL_BYTES)
     if (found := sha256(content)) != path.stem:
         raise CorruptLedger(f"{path}: hashes to {found}, which is not its name")
+    return content
+
+
+def _read_seal(path: Path) -> Seal:
+    content = seal_content(path)
     try:
         check_format(content, str(path))
         seal = msgspec.json.decode(content, type=Seal)

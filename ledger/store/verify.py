@@ -1,11 +1,13 @@
 """Checking every hash in a ledger."""
 
+from collections.abc import Callable
+
 import msgspec
 
 from ledger.errors import CorruptLedger
 from ledger.store.commits import sha256
 from ledger.store.reader import Folder, Ledger
-from ledger.store.seals import Seal, check_seal, seal_bytes, seal_path, stored_seals, write_seal
+from ledger.store.seals import Seal, check_seal, seal_bytes, seal_content, seal_path, stored_seals, write_seal
 from ledger.store.stream import read_range
 
 
@@ -19,25 +21,29 @@ class Verification(msgspec.Struct, frozen=True):
     seals: int
     uncommitted_bytes: dict[str, int]
     commits_after_seal: int | None
+    seal: str | None = None
+    signed_by: str | None = None
 
 
-def verify(folder: Folder, *, seal: str | None = None) -> Verification:
+def verify(folder: Folder, *, seal: str | None = None, key: Folder | None = None) -> Verification:
     """Check every committed byte and stored seal, or raise `CorruptLedger` naming the place.
 
     Whoever can rewrite a ledger can recompute its hashes. Only a `seal` digest that reached you by
-    another route shows that nothing sealed was changed or removed.
+    another route shows that nothing sealed was changed or removed. So does the author's public `key`,
+    a file or its text: it must have signed `seal`, or by default any seal, of which the fullest is reported.
     """
     ledger, seals = _checked(folder)
     commits = sum(len(stream.hashes) for stream in ledger.streams)
-    commits_after_seal = None
+    covered = {digest: sum(head.commits for head in each.heads) for digest, each in seals.items()}
+    covered[sha256(seal_bytes(ledger))] = commits
+    signed_by = None
     if seal is not None:
         seal = seal_path(ledger.folder, seal.strip().lower()).stem
-        if seal in seals:
-            commits_after_seal = commits - sum(head.commits for head in seals[seal].heads)
-        elif seal == sha256(seal_bytes(ledger)):
-            commits_after_seal = 0
-        else:
+        if seal not in covered:
             raise CorruptLedger(f"{folder}: has no seal {seal}; it was rewritten, or is another ledger")
+    if key is not None:
+        fullest_first = sorted(covered, key=lambda digest: -covered[digest])
+        seal, signed_by = _signed_seal(ledger, [seal] if seal else fullest_first, key)
     ranges = [stored for stream in ledger.streams for same in stream.ranges.values() for stored in same]
     tails = {stream.name: stream.uncommitted_bytes() for stream in ledger.streams}
     return Verification(
@@ -47,14 +53,46 @@ def verify(folder: Folder, *, seal: str | None = None) -> Verification:
         size_bytes=sum(stored.length for stored in ranges),
         seals=len(seals),
         uncommitted_bytes={name: size for name, size in tails.items() if size},
-        commits_after_seal=commits_after_seal,
+        commits_after_seal=None if seal is None else commits - covered[seal],
+        seal=seal,
+        signed_by=signed_by,
     )
 
 
-def seal(folder: Folder) -> str:
-    """Check the ledger's hashes, seal all that is committed, and return the digest to publish."""
+def seal(
+    folder: Folder, *, key: Folder | None = None, passphrase: str | Callable[[], str] | None = None
+) -> str:
+    """Check the ledger's hashes, seal all that is committed, and return the digest to publish.
+
+    `key` is the file of an OpenSSH Ed25519 private key to sign it with. An encrypted one needs its
+    `passphrase`, or a function that asks for it.
+    """
+    if key is None:
+        return write_seal(_checked(folder)[0])
+    from ledger.store import signatures  # Here, so that no training job waits for cryptography to load.
+
+    signer = signatures.private_key(key, passphrase)
     ledger, _ = _checked(folder)
-    return write_seal(ledger)
+    digest = write_seal(ledger)
+    signatures.write_signature(ledger.folder, seal_bytes(ledger), signer)
+    return digest
+
+
+def _signed_seal(ledger: Ledger, digests: list[str], key: Folder) -> tuple[str, str]:
+    """The first of these seals that the key has signed, and the key's fingerprint."""
+    from ledger.store import signatures
+
+    public, files = signatures.public_key(key, ledger.folder), signatures.signature_files(ledger.folder)
+    current, signer = seal_bytes(ledger), signatures.fingerprint(public)
+    for digest in filter(files.__contains__, digests):
+        content = current if digest == sha256(current) else seal_content(seal_path(ledger.folder, digest))
+        if any(signatures.signs(path, content, public) for path in files[digest]):
+            return digest, signer
+    which = f"seal {digests[0]} has no" if len(digests) == 1 else "none of its seals has a"
+    raise CorruptLedger(
+        f"{ledger.folder}: {which} valid signature by the key {signer}; "
+        "it was rewritten, or signed with another key, or never signed"
+    )
 
 
 def _checked(folder: Folder) -> tuple[Ledger, dict[str, Seal]]:

@@ -6,7 +6,7 @@ from cryptography.hazmat.primitives import serialization as formats
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
 import trainledger as tl
-from ledger.store.mirror import mirror
+from ledger.transfer.mirror import mirror
 from tests.forging import forge, set_value
 
 
@@ -54,7 +54,8 @@ def test_a_signed_seal_verifies_in_a_copy_and_later_commits_are_counted(cli, run
 
 def test_a_forger_can_neither_reuse_the_signature_nor_sign_anew(runs, keys, tmp_path):
     tl.seal(runs, key=keys[0])
-    assert forge(runs, forged := tmp_path / "forged", set_value("evaluation", "score", 0.9))
+    forged = tmp_path / "forged"
+    assert forge(runs, forged, set_value("evaluation", "score", 0.9))
     digest = tl.seal(forged, key=make_key(tmp_path / "forger")[0])
     shutil.copy(*runs.glob("seals/*.sig"), forged / "seals" / f"{digest}.copied.sig")
     (forged / "seals" / f"{digest}.junk.sig").write_bytes(b"\xff=junk")

@@ -1,5 +1,7 @@
 """Commands that seal a ledger and check its hashes."""
 
+from getpass import getpass
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,12 +14,17 @@ app = typer.Typer()
 
 
 @app.command()
-def seal(ledger: LedgerArgument) -> None:
+def seal(
+    ledger: LedgerArgument,
+    key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Sign it with this OpenSSH Ed25519 private key.")
+    ] = None,
+) -> None:
     """Seal all that is committed, and print the digest to publish.
 
-    Example: trainledger seal demo > demo.seal
+    Example: trainledger seal demo --key ~/.ssh/id_ed25519 > demo.seal
     """
-    print(hashes.seal(ledger))
+    print(hashes.seal(ledger, key=key, passphrase=lambda: getpass(f"Passphrase for {key}: ")))
 
 
 @app.command()
@@ -27,16 +34,22 @@ def verify(
         str | None,
         typer.Option(metavar="DIGEST", help="Also check that nothing under this seal has changed."),
     ] = None,
+    key: Annotated[
+        str | None,
+        typer.Option(metavar="PUBLIC", help="Also check that this key, a file or its text, signed the seal."),
+    ] = None,
 ) -> None:
     """Check every hash.
 
     Example: trainledger verify demo --seal "$(cat demo.seal)"
     """
-    found = hashes.verify(ledger, seal=seal)
+    found = hashes.verify(ledger, seal=seal, key=key)
     print(
         f"ok: {found.events:,} events, {found.size_bytes:,} bytes, {found.commits:,} commits, "
         f"{found.streams:,} streams"
     )
+    if found.signed_by is not None:
+        print(f"ok: seal {found.seal} is signed by {found.signed_by}")
     if found.commits_after_seal is not None:
         print(f"ok: all under the seal is intact; {found.commits_after_seal:,} commits came after it")
     for stream, size in found.uncommitted_bytes.items():
