@@ -36,7 +36,8 @@ FIXED_WORK_METHODS = frozenset(
         "detached",
     )
 )
-_ENOUGH_LOSSES = 8
+# A state's last bits can differ for a dozen steps before any loss shows it.
+_ENOUGH_LOSSES = 256
 _ROUNDING = 1e-4
 
 
@@ -127,11 +128,7 @@ def _false_scores(
     found: list[Difference], recorded: list[Row], replayed: list[Row]
 ) -> dict[str, Difference | None]:
     """For each way to know that a score is false whatever the arithmetic, the first such score."""
-    states = [defaultdict[int, set[tuple[str, str]]](set) for _ in range(2)]
-    for by_position, rows in zip(states, (recorded, replayed), strict=True):
-        for row in _of_kind(rows, "checkpoint"):
-            by_position[row["position"]].add((row["part"], row["digest"]))
-    same = {position for position, parts in states[1].items() if parts == states[0][position]}
+    same = _agreeing_positions(recorded, replayed)
     scores = [
         each
         for each in found
@@ -149,6 +146,14 @@ def _false_scores(
             (each for each in scores if not _is_share(each.event["score"], each.event["examples"])), None
         ),
     }
+
+
+def _agreeing_positions(recorded: list[Row], replayed: list[Row]) -> set[int]:
+    states = [defaultdict[int, set[tuple[str, str]]](set) for _ in range(2)]
+    for by_position, rows in zip(states, (recorded, replayed), strict=True):
+        for row in _of_kind(rows, "checkpoint"):
+            by_position[row["position"]].add((row["part"], row["digest"]))
+    return {position for position, parts in states[1].items() if parts == states[0][position]}
 
 
 def _is_share(score: float | None, examples: int) -> bool:
@@ -239,9 +244,8 @@ def _trained_alike(recorded: list[Row], replayed: list[Row]) -> bool:
         for rows in (recorded, replayed)
     ]
     losses = [[row["loss"] for row in _of_kind(rows, "update")] for rows in (recorded, replayed)]
-    return bool(states[0] and states[0] == states[1]) or (
-        len(losses[0]) >= _ENOUGH_LOSSES and losses[0] == losses[1]
-    )
+    enough = len(losses[0]) >= _ENOUGH_LOSSES or any(_agreeing_positions(recorded, replayed))
+    return bool(states[0] and states[0] == states[1]) or (enough and losses[0] == losses[1])
 
 
 def _distances(recorded: list[Row], replayed: list[Row]) -> str:

@@ -122,6 +122,12 @@ def test_imitating_other_rounding_hides_nothing_that_it_cannot_explain(ledger, f
     assert (caught.verdict, caught.event, caught.seq) == ("mismatch", kind, target["seq"])
 
 
+def test_a_few_equal_losses_do_not_convict_states_that_differ_throughout(ledger, forgeries, tmp_path):
+    states = set_value("checkpoint", "digest", "e" * 64, lambda row: row["position"])
+    found = audit_forged(ledger, tmp_path, forgeries["score"][2]["run_id"], states, claim(**CLAIMS["native"]))
+    assert found.verdict == "inconclusive"
+
+
 def test_an_accuracy_must_be_a_share_of_the_examples(ledger, forgeries, tmp_path):
     _, _, target = forgeries["score"]
     edit = set_value("evaluation", "score", 1 - 0.5 / target["examples"], at(target))
