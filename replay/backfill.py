@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from learners.engine.experiment import Experiment
 from learners.study.runner import own_stream
+from learners.transport.arms import ARMS
 from ledger.store.reader import Folder
 from ledger.store.verify import seal
 from replay.canonical import CONTROL_TAGS
@@ -31,6 +32,7 @@ def perform_missing_controls(
             each
             for each in map(catalogue.lineage, catalogue.runs)
             if each.attempt.start.role == "planned"
+            and each.attempt.start.method not in ARMS
             and each.end
             and each.end.status == "completed"
             and each.attempt.id not in done

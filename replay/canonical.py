@@ -14,11 +14,15 @@ from learners.engine.fold import Fold, Snapshot
 from learners.engine.lanes import Lanes
 from learners.engine.recorder import Silent
 from learners.engine.state import Index, State, Tensors, is_learned, part_files, take_lanes
+from ledger.events import KINDS
 from ledger.events.controls import CanonicalPart, CanonicalScore, RecordApplication, Rule, UpdateRecord
-from ledger.events.event import tag_of
 from ledger.store.commits import sha256
 
-CONTROL_TAGS = frozenset(map(tag_of, (UpdateRecord, RecordApplication, CanonicalPart, CanonicalScore)))
+CONTROL_TAGS = frozenset(
+    tag
+    for tag, kind in KINDS.items()
+    if kind in (UpdateRecord, RecordApplication, CanonicalPart, CanonicalScore)
+)
 
 
 def canonical_control(fold: Fold, snapshots: list[Snapshot]) -> None:

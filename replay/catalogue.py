@@ -16,7 +16,8 @@ from ledger.errors import BadInput, CorruptLedger
 from ledger.events.controls import Transplant
 from ledger.events.event import Event, tag_of
 from ledger.events.runs import Environment, RunEnd, RunStart
-from ledger.plan import Plan, registered_plans
+from ledger.events.transport import Reveal
+from ledger.plan import Plan, commitment_to, registered_plans
 from ledger.store.commits import Range
 from ledger.store.reader import Ledger, conform
 from ledger.store.schema import HEADER
@@ -129,6 +130,15 @@ class Catalogue:
                 f"{self.ledger.folder}: run {recorded.attempt.run_id} is in a chain of pilots and members "
                 f"that is more than {_MAX_DEPENDENT_DEPTH} deep"
             )
+
+    def revealed_seed(self, start: RunStart) -> int | None:
+        """The confirmation seed of a run's transport board, if one was revealed that its plan committed to."""
+        committed = self.plans[str(start.plan)].study.families[str(start.family)].commitment
+        return self._revealed.get(committed)
+
+    @cached_property
+    def _revealed(self) -> dict[str | None, int]:
+        return {commitment_to(event.seed): event.seed for _, _, event in events_of(self.ledger, Reveal)}
 
     def emitting_runs(self) -> set[str]:
         return {key for key, numbers in self._index[1].items() if isinstance(key, str) and numbers}

@@ -131,10 +131,10 @@ def _check_families(plan: Plan) -> None:
         if name not in plan.families or name not in plan.study.families:
             raise BadInput(f"does not describe the family {name!r}")
         tasks = plan.families[name].tasks
-        if not 2 <= len(tasks) <= MAX_TASKS or not all(
+        if not 1 <= len(tasks) <= MAX_TASKS or not all(
             {"train", "test"} <= each.keys() for each in tasks.values()
         ):
-            raise BadInput(f"families.{name}: expected 2 to {MAX_TASKS} tasks, each with train and test data")
+            raise BadInput(f"families.{name}: expected 1 to {MAX_TASKS} tasks, each with train and test data")
 
 
 def _fewest_runs(plan: Plan) -> int:

@@ -16,9 +16,10 @@ from learners.engine.recorder import Recorder
 from ledger.events.controls import Transplant
 from ledger.events.runs import Environment, RunStart
 from ledger.store.writer import Batches
-from replay.canonical import CONTROL_TAGS, canonical_control
+from replay.canonical import CONTROL_TAGS
 from replay.catalogue import Extent, Recorded, read_events
 from replay.compare import Events, histories, suspects
+from replay.controls import Controls
 from replay.verdicts import Finding, judge, other_version, worst
 
 NOWHERE = Environment("", "", "")
@@ -38,6 +39,7 @@ class Rerun:
     others: list[int]
     extents: list[Extent]
     graft: tuple[Transplant, StoredState] | None = None
+    revealed_seed: int | None = None
 
     @property
     def attempts(self) -> list[Attempt]:
@@ -110,8 +112,10 @@ def replay_and_judge(experiment: Experiment, job: Rerun, with_control: bool) -> 
     if job.graft:
         execute_from(experiment, attempts[0], NOWHERE, Recorder(leash), *job.graft)
     else:
-        control = canonical_control if with_control or planned_control or controlled else None
-        execute(experiment, attempts[: job.roots], NOWHERE, Recorder(leash), control)
+        partitions = recorded["board_score"]["partition"].to_pylist() if "board_score" in recorded else []
+        seed = job.revealed_seed if "confirmation" in partitions else None
+        controls = Controls(with_control or planned_control or bool(controlled), seed)
+        execute(experiment, attempts[: job.roots], NOWHERE, Recorder(leash), controls)
     everything = leash.events()
     replayed = dict(everything)
     for tag in () if planned_control else CONTROL_TAGS & replayed.keys():

@@ -97,4 +97,5 @@ def _rerun(bench: Workbench, group: list[Recorded]) -> Rerun:
         list(others - {each.id for each in attempts}),
         catalogue.extents(attempts),
         graft,
+        catalogue.revealed_seed(attempts[0].start),
     )

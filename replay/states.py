@@ -124,7 +124,7 @@ class States:
 @torch.no_grad()
 def _replay_to(experiment: Experiment, journey: _Journey) -> StoredState:
     fold = Fold(experiment, [journey.attempt], Silent())
-    snapshots = fold.boundaries(journey.start and resumed(fold, journey.start))
+    snapshots = fold.boundaries(resumed(fold, journey.start) if journey.start else None)
     snapshot = next((each for each in snapshots if each.position == journey.position), None)
     if snapshot is None:
         reason = fold.roster.failures.get(0)

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 import msgspec
+import torch
 
 from learners.data.families import build_family
 from learners.engine.experiment import MAX_PARAMETERS, Experiment
@@ -38,7 +39,7 @@ class Supplies:
     catalogue: Catalogue
     data: Sequence[Path] = ()
     learners: Sequence[str] = ()
-    _found: dict[tuple[str, str], Experiment | NotReplayable] = field(default_factory=dict)
+    _found: dict[tuple[str, str, str], Experiment | NotReplayable] = field(default_factory=dict)
     _sizes: dict[tuple[object, ...], tuple[int, int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -148,19 +149,19 @@ class Supplies:
                 "trust it, name it with --learner"
             )
         self.check_size(recorded)
-        key = str(start.plan), start.family
+        key = str(start.plan), start.family, _device_for(recorded)
         if key not in self._found:
-            self._found[key] = self._gather(plan, start.family)
+            self._found[key] = self._gather(plan, start.family, key[2])
         found = self._found[key]
         if isinstance(found, NotReplayable):
             raise NotReplayable(*found.args)
         return found
 
-    def _gather(self, plan: Plan, name: str) -> Experiment | NotReplayable:
+    def _gather(self, plan: Plan, name: str, device: str) -> Experiment | NotReplayable:
         splits = [facts for task in plan.families[name].tasks.values() for facts in task.values()]
         if all(facts.digest in self.places for facts in splits):
             blobs = {facts.digest: self.places[facts.digest].read(facts.size_bytes) for facts in splits}
-            return Experiment(plan, blobs, frozenset(self.learners))
+            return Experiment(plan, blobs, frozenset(self.learners), device)
         family = plan.study.families[name]
         # Only paths from the reviewer are opened. The plan's is a name to ask for.
         paths = [None] if family.data is None else [str(path.resolve()) for path in self.data]
@@ -177,7 +178,7 @@ class Supplies:
                 problems.append(str(error))
                 continue
             if facts == plan.families[name]:
-                return Experiment(plan, blobs, frozenset(self.learners))
+                return Experiment(plan, blobs, frozenset(self.learners), device)
             problems.append(f"{path or family.generator} has other digests than the plan's")
         needed = f"the ledger does not hold the data of {name!r}: pass the file {family.data!r} with --data"
         return NotReplayable("; ".join([needed, *problems] if family.data else problems))
@@ -186,3 +187,9 @@ class Supplies:
 def profile_for(recorded: Recorded) -> str:
     native = recorded.environment is not None and recorded.environment.numerics == "native"
     return "native" if native or not portable_exists() else "portable"
+
+
+def _device_for(recorded: Recorded) -> str:
+    """A run from a GPU is replayed on one if there is any. On the CPU its floats can only be inconclusive."""
+    on_gpu = recorded.environment is not None and str(recorded.environment.device).startswith("cuda")
+    return "cuda" if on_gpu and profile_for(recorded) == "native" and torch.cuda.is_available() else "cpu"

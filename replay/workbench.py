@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import cached_property
 from pathlib import Path
 
 from learners.workers import Workers
 from ledger.store.reader import Folder, Ledger
 from replay.catalogue import Catalogue
-from replay.expectations import Expectations
 from replay.states import States
 from replay.supplies import Supplies
 
@@ -32,10 +30,6 @@ class Workbench(ExitStack):
         self.states = States(self.supplies, self.pool)
         self._workers, self._launcher = workers, launcher
         self._pools: dict[str, Workers] = {}
-
-    @cached_property
-    def expectations(self) -> Expectations:
-        return Expectations(self.catalogue)
 
     def pool(self, profile: str) -> Workers:
         if profile not in self._pools:

@@ -85,7 +85,7 @@ class Pilots:
         return means[0], means[1]
 
     def _fly(
-        self, name: str, pairs: list[tuple[int, Order]], config: str | None
+        self, name: str, pairs: Sequence[tuple[int, Order]], config: str | None
     ) -> tuple[Fold, Snapshot | None]:
         attempts = [
             dependent(

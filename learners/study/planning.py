@@ -43,8 +43,8 @@ def prepare(study: Study, folder: Path, device: str = "cpu") -> Experiment:
     _check_endpoints(plan, named)
     experiment = Experiment(plan, blobs, trusted, device)
     for stage in study.stages.values():
-        for family, method in product(stage.families or facts, stage.methods):
-            experiment.learner(family, method, "none", {})
+        for name, method in product(stage.families or facts, stage.methods):
+            experiment.learner(name, method, "none", {})
     return experiment
 
 

@@ -101,10 +101,8 @@ class Watch(Tally):
             self._measure()  # Lazy layers have only now got their sizes.
             self._is_simple = self._digest_batches and self._batch_size is None
         inputs, outputs = list(tensors_in((args, kwargs))), list(tensors_in(output))
-        if self._batch_size:
-            examples = checked_examples(self._batch_size(*args, **kwargs))
-        else:
-            examples = examples_in(inputs)
+        counter = self._batch_size
+        examples = checked_examples(counter(*args, **kwargs)) if counter else examples_in(inputs)
         if _backward_pass_id() != -1:
             purpose = RECOMPUTE
         else:

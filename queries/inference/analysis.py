@@ -1,5 +1,6 @@
 """From a ledger to its recorded verdicts."""
 
+from collections.abc import Mapping
 from itertools import groupby
 from typing import Literal
 
@@ -66,7 +67,7 @@ def analyze(
 
 
 def analysis_of(
-    session: Session, statuses: dict[str, str], endpoint: str | None = None, delta: float | None = None
+    session: Session, statuses: Mapping[str, str], endpoint: str | None = None, delta: float | None = None
 ) -> AnalysisResult:
     """Works it out, given the contract checks' statuses, and records nothing."""
     if delta is not None and not delta > 0:

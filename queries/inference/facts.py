@@ -1,5 +1,6 @@
 """What the kill rules need to know of a study besides its intervals."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -36,7 +37,7 @@ class Facts:
     elsewhere: frozenset[str | None] = frozenset()
 
 
-def gather_facts(session: Session, designs: list[StageDesign], statuses: dict[str, str]) -> Facts:
+def gather_facts(session: Session, designs: list[StageDesign], statuses: Mapping[str, str]) -> Facts:
     """`designs` are the tested stages of one study, and `statuses` the contract checks'."""
     first = designs[0]
     main = [design for design in designs if design.role != "replication"] or designs

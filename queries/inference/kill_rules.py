@@ -42,7 +42,11 @@ class Evidence:
 
     def counterparts(self, **changes: object) -> Found:
         """Those of every member of E, with None for a member that has none."""
-        return [each for effect in self.effects for each in self.beside(effect, **changes) or [None]]
+        found: list[ContrastResult | None] = []
+        for effect in self.effects:
+            beside = self.beside(effect, **changes)
+            found += beside if beside else (None,)
+        return found
 
 
 def _shown(result: ContrastResult) -> str:
@@ -130,7 +134,7 @@ def null_suffices(evidence: Evidence) -> Ruling:
     for verdict in ("triggered", "not_evaluable", "passed"):
         if reasons := [f"{null} {why}" for null, (found, why) in rulings.items() if found == verdict]:
             break
-    return verdict, "; ".join(reasons)  # type: ignore[return-value]
+    return verdict, "; ".join(reasons)
 
 
 def _suffices(contrasts: list[ContrastResult], facts: Facts) -> Ruling:

@@ -31,9 +31,8 @@ def sign_patterns(seeds: int, plan_seed: int) -> Floats:
     if seeds <= EXACT_UP_TO_SEEDS:
         flips = np.arange(2**seeds)[:, None] >> np.arange(seeds) & 1
     else:
-        flips = (keyed.bits("signs", plan_seed, "analysis", DRAWS * seeds) >> np.uint64(63)).reshape(
-            DRAWS, seeds
-        )
+        top_bits = keyed.bits("signs", plan_seed, "analysis", DRAWS * seeds) >> np.uint64(63)
+        flips = top_bits.astype(np.int64).reshape(DRAWS, seeds)
         flips[0] = 0
     return 1 - 2 * flips.astype(np.float64)
 

@@ -9,6 +9,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from plain_loop import seconds_per_run
+from sweep import timed
 
 import trainledger as tl
 
@@ -49,6 +51,15 @@ def main() -> None:
             "select task_order, avg(value) as mean_final, stddev(value) as sd, count(*) as seeds "
             "from seed_outcomes where endpoint = 'mean_final' group by all order by all"
         ).show()
+        (folder / "study.toml").write_text(STUDY.format(orders='"all"', seeds=list(range(5))))
+        for numerics in ("native", "portable"):
+            plain_s = seconds_per_run(folder / "fashion.npz", [100, 100], 2000, 1, 12)
+            cpu_s, _ = timed(
+                "run", folder / "study.toml", folder / numerics, "--numerics", numerics, "--workers", 1
+            )
+            print(
+                f"{numerics}: {120 / cpu_s:.2f} runs per CPU second; plain loop {1 / plain_s:.2f}; ratio {plain_s * 120 / cpu_s:.2f}"
+            )
 
 
 if __name__ == "__main__":

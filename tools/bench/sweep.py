@@ -70,6 +70,10 @@ def main() -> None:
                 f"{numerics}: {runs:,} runs at {runs / cpu_s:.0f} per CPU second; "
                 f"plain loop {1 / plain_s:.1f}; ratio {plain_s * runs / cpu_s:.1f}"
             )
+        elapsed_s = [timed("run", study, folder / f"on-{count}", "--workers", count)[1] for count in (1, 2)]
+        print(
+            f"elapsed with one worker {elapsed_s[0]:.1f} s, with two {elapsed_s[1]:.1f} s; ratio {elapsed_s[0] / elapsed_s[1]:.2f}"
+        )
 
 
 if __name__ == "__main__":

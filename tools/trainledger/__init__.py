@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from queries.checks.contract import check
     from queries.connection import connect
     from queries.inference.analysis import analyze
+    from queries.report.page import report
     from replay.audit import audit
     from replay.diff import diff
     from replay.rebuild import rebuild
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
     from trainledger._studies import confirm_study, register_study, run_study
 
 _LAZY = {
+    "report": "queries.report.page",
     "pull": "ledger.transfer.remote",
     "push": "ledger.transfer.remote",
     "confirm_study": "trainledger._studies",
@@ -103,6 +105,7 @@ __all__ = [
     "push",
     "rebuild",
     "register_study",
+    "report",
     "run_study",
     "seal",
     "start_run",

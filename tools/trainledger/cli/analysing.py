@@ -1,6 +1,7 @@
 """Commands that turn a ledger into conclusions."""
 
 from collections import Counter
+from pathlib import Path
 from typing import Annotated
 
 import msgspec
@@ -8,7 +9,7 @@ import typer
 
 from ledger.events.analysis import ContrastResult, KillVerdict
 from trainledger.cli.options import Format, FormatOption, IntoOption, LedgerArgument
-from trainledger.cli.output import CHECK_FAILED, note, print_rows, print_structs
+from trainledger.cli.output import CHECK_FAILED, note, print_rows, print_structs, printable
 
 app = typer.Typer()
 
@@ -88,3 +89,23 @@ def seeds(
     needed = seeds_needed(ledger, delta=delta, power=power)
     print_structs(SeedsNeeded, needed, format)
     note(f"To settle them all: {max(each.seeds for each in needed):,} seeds.")
+
+
+@app.command()
+def report(
+    ledger: LedgerArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The HTML file to write.")] = Path(
+        "report.html"
+    ),
+    figures: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Also save each figure here as SVG.")
+    ] = None,
+) -> None:
+    """Write one HTML page, with the conclusion, the seal, and each figure's SQL. It needs no network.
+
+    Example: trainledger report demo -o report.html
+    """
+    from queries.report import page
+
+    page.report(ledger, output, figures=figures)
+    print(printable(str(output)))

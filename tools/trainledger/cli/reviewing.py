@@ -63,9 +63,9 @@ def audit(
     from replay.verdicts import Finding
 
     if command:
-        if len(run or ()) != 1:
+        if not run or len(run) > 1:
             raise BadInput(f"to audit a job by running {shlex.join(command)!r}, name that one job with --run")
-        findings = [audit_script(ledger, *run or (), command, ignore=ignore or ())]  # type: ignore[call-arg]
+        findings = [audit_script(ledger, run[0], command, ignore=ignore or ())]
     else:
         try:
             words = shlex.split(launcher)

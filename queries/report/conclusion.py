@@ -1,0 +1,132 @@
+"""What a ledger shows, in plain words. The first sentence is the headline."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from ledger.events.analysis import ContrastResult, KillVerdict
+from queries.report.exhibits import Row, grouped, sql_of
+from queries.session import Session
+
+_ALPHA = 0.05
+_NAMED_CELLS = 4
+
+
+def listed(names: Sequence[object]) -> str:
+    words = list(map(str, names))
+    return " and ".join([", ".join(words[:-1]), words[-1]] if words[1:] else words)
+
+
+def conclusion(
+    session: Session,
+    failed_checks: Sequence[str],
+    contrasts: Sequence[ContrastResult],
+    verdicts: Sequence[KillVerdict],
+) -> list[str]:
+    confirmatory = [each for each in contrasts if each.label == "confirmatory"]
+    sentences = []
+    if failed_checks:
+        sentences.append(
+            f"No confirmatory conclusion can be drawn: these contract checks failed: {listed(failed_checks)}."
+        )
+    for study in dict.fromkeys(each.study for each in confirmatory if not failed_checks):
+        sentences += _confirmed(study, confirmatory, [each for each in verdicts if each.study == study])
+    if not confirmatory:
+        sentences += _explored(session.rows(sql_of("order_overview")))
+    return [
+        *sentences,
+        *_board(session.rows(sql_of("board_scores"))),
+        _census(session.rows(sql_of("census"))),
+    ]
+
+
+def _confirmed(
+    study: str | None, contrasts: Sequence[ContrastResult], verdicts: Sequence[KillVerdict]
+) -> Iterator[str]:
+    orders = [each for each in contrasts if each.study == study and each.kind == "order"]
+    counts, methods = (
+        Counter(each.relevance for each in orders),
+        listed(sorted({str(each.method) for each in orders})),
+    )
+    if counts["beyond"]:
+        yield f"In {study}, task order changed the results of {methods} by more than the registered margin."
+    elif orders and counts["inside"] == len(orders):
+        yield f"In {study}, task order changed no protected result of {methods} by as much as the registered margin."
+    elif orders:
+        yield f"{study} does not settle whether task order matters for {methods}."
+    if orders:
+        undecided = len(orders) - counts["beyond"] - counts["inside"]
+        yield (
+            f"Of {len(orders):,} order contrasts, {counts['beyond']:,} are beyond δ, {counts['inside']:,} are "
+            f"inside it, and {undecided:,} are undecided."
+        )
+    triggered, unsettled = (
+        [each.rule for each in verdicts if each.verdict == kind] for kind in ("triggered", "not_evaluable")
+    )
+    if triggered:
+        yield f"The claim under test does not survive its kill rules: {listed(triggered)} triggered."
+    if unsettled:
+        opening = "Besides," if triggered else "The claim under test is not established:"
+        yield f"{opening} {listed(unsettled)} could not be evaluated."
+    if not triggered and not unsettled:
+        yield "The claim under test passes all ten kill rules."
+
+
+def _explored(cells: list[Row]) -> Iterator[str]:
+    if not cells:
+        return
+    several = len(grouped(cells, "study", "family", "stage")) > 1
+    tested = [cell for cell in cells if cell["p"] is not None]
+    moved = listed(
+        sorted({str(cell["method"] or "these runs") for cell in tested if cell["p"] * len(tested) <= _ALPHA})
+    )
+    if moved:
+        yield f"Task order changed the mean final score of {moved} by more than seed noise explains."
+    else:
+        yield (
+            "No effect of task order stands out from seed noise."
+            if tested
+            else "There are too few seeds to tell order from noise."
+        )
+    for cell in cells[:_NAMED_CELLS]:
+        where = f" on {cell['family']} ({cell['stage']})" if several and cell["family"] else ""
+        test = (
+            "" if cell["p"] is None else f", over {cell['n_seeds']} seeds (permutation p = {cell['p']:.2g})"
+        )
+        yield (
+            f"With {cell['method'] or 'these runs'}{where}, the best and worst of {cell['n_orders']:,} orders end "
+            f"{cell['order_range']:.3f} apart in {cell['unit'] or 'score'}{test}."
+        )
+    yield "This is exploratory: no margin δ was registered."
+
+
+def _board(rows: list[Row]) -> Iterator[str]:
+    shares = {
+        key: sum(row["words_right"] for row in own) / sum(row["words"] for row in own)
+        for key, own in grouped(rows, "arm", "partition").items()
+    }
+    held_out = (
+        "confirmation" if any(partition == "confirmation" for _, partition in shares) else "development"
+    )
+    arms = sorted({arm for arm, _ in shares}, key=lambda arm: (arm != "forked", arm != "oracle", arm))
+    for arm in arms[:2]:
+        yield (
+            f"On the transport board, {arm} answered every query of {shares.get((arm, 'fit'), 0):.1%} of words like "
+            f"those it was fitted on, and of {shares.get((arm, held_out), 0):.1%} of the longer {held_out} words."
+        )
+    if arms:
+        yield "The board calibrates transplants and matched budgets. It is no evidence that forking helps."
+
+
+def _census(rows: list[Row]) -> str:
+    statuses = {status: sum(row["runs"] for row in own) for status, own in grouped(rows, "status").items()}
+    parts = [
+        f"{number:,} {'not yet begun' if status == 'planned' else status}"
+        for status, number in statuses.items()
+    ]
+    total = sum(statuses.values())
+    imported = (
+        " Imported results cannot be replayed, and show no budget."
+        if "imported" in grouped(rows, "role")
+        else ""
+    )
+    return f"The ledger holds {total:,} run{'' if total == 1 else 's'}{': ' if parts else ''}{listed(parts)}.{imported}"

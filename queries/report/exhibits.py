@@ -1,0 +1,111 @@
+"""What a report is made of: figures and tables, each with its units and the SQL behind it."""
+
+import io
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+MAX_TABLE_ROWS = 60
+MAX_FACETS = 4
+MAX_LABEL_CHARS = 32
+
+Row = dict[str, Any]
+
+STYLE: Any = {
+    "svg.fonttype": "none",  # Text stays text, and the SVG writer escapes it.
+    "svg.hashsalt": "trainledger",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": "#e6e6e6",
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+}
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+@dataclass
+class Exhibit:
+    title: str
+    caption: str
+    sql: str
+    svgs: list[str] = field(default_factory=list)
+    columns: list[str] = field(default_factory=list)
+    rows: list[list[tuple[str, bool]]] = field(default_factory=list)
+    left_out: int = 0
+
+    @property
+    def slug(self) -> str:
+        return re.sub(r"\W+", "-", self.title.lower())
+
+
+def sql_of(name: str) -> str:
+    return (Path(__file__).parent / "sql" / f"{name}.sql").read_text(encoding="utf-8")
+
+
+def figure_exhibit(title: str, caption: str, sql: str, figures: Iterable[Figure]) -> list[Exhibit]:
+    """None, if there is nothing to draw."""
+    svgs = []
+    for figure in figures:
+        figure.savefig(
+            text := io.StringIO(), format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
+        )
+        svgs.append(text.getvalue()[text.getvalue().index("<svg") :])
+    return [Exhibit(title, caption, sql, svgs)] if svgs else []
+
+
+def table_exhibit(title: str, caption: str, sql: str, rows: Sequence[Row]) -> list[Exhibit]:
+    """A column that is empty throughout is left out, and so is a study or stage that never changes."""
+    columns = [
+        name
+        for name in (rows[0] if rows else ())
+        if any(row[name] is not None for row in rows)
+        and (name not in ("study", "stage", "family") or len({row[name] for row in rows}) > 1)
+    ]
+    cells = [[_cell(row[name]) for name in columns] for row in rows[:MAX_TABLE_ROWS]]
+    return [Exhibit(title, caption, sql, [], columns, cells, len(rows) - len(cells))] if rows else []
+
+
+def _cell(value: object) -> tuple[str, bool]:
+    """Its text, and whether it is a number."""
+    if value is None or isinstance(value, bool):
+        return {None: "–", True: "yes", False: "no"}[value], False
+    if isinstance(value, str):
+        return value, False
+    if isinstance(value, int | Decimal) or (
+        isinstance(value, float) and math.isfinite(value) and abs(value) >= 1e4
+    ):
+        return f"{value:,.0f}", True
+    return f"{value:.4g}", True
+
+
+def label(text: object, most: int = MAX_LABEL_CHARS) -> str:
+    """A name as a figure can hold it."""
+    clean = _CONTROLS.sub("?", "unnamed" if text is None else str(text))
+    return clean if len(clean) <= most else f"{clean[: most - 1]}…"
+
+
+def grouped(rows: Iterable[Row], *names: str) -> dict[Any, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row[names[0]] if len(names) == 1 else tuple(row[name] for name in names)].append(row)
+    return dict(groups)
+
+
+def facets(rows: Iterable[Row]) -> list[tuple[str, list[Row]]]:
+    """The rows of each study's family, from the stage that has the most. At most `MAX_FACETS`, with their titles."""
+    found = []
+    for same in grouped(rows, "study", "family").values():
+        key, own = max(grouped(same, "study", "family", "stage").items(), key=lambda pair: len(pair[1]))
+        found.append((" · ".join(label(part) for part in key if part is not None), own))
+    return found[:MAX_FACETS]

@@ -1,0 +1,46 @@
+"""The figures and tables of ordinary jobs."""
+
+from matplotlib.figure import Figure
+
+from queries.report import drawing
+from queries.report.exhibits import Exhibit, Row, figure_exhibit, grouped, label, sql_of, table_exhibit
+from queries.session import Session
+
+MAX_CURVES = 12
+
+
+def job_exhibits(session: Session) -> list[Exhibit]:
+    curves, budgets = sql_of("curves"), sql_of("job_budgets")
+    by_name = list(grouped(session.rows(curves), "name").items())
+    caption = (
+        f"Up to {MAX_CURVES} of the {len(by_name):,} logged quantities, in the units logged, for the ten "
+        "runs begun last. Steps that were done again, and values that are not finite, are left out."
+    )
+    unrecorded = (
+        "Lost work is included. A dash is something that the job did not record, or that no meter measured."
+    )
+    return [
+        *figure_exhibit("Curves", caption, curves, [_curves(dict(by_name[:MAX_CURVES]))] if by_name else []),
+        *table_exhibit("Budgets by run", unrecorded, budgets, session.rows(budgets)),
+    ]
+
+
+def _curves(by_name: dict[str, list[Row]]) -> Figure:
+    runs = sorted({row["run"] for rows in by_name.values() for row in rows})
+    figure, axes = drawing.panels(len(by_name), 2 if len(by_name) in (2, 4) else 3, 2.4, "")
+    for each, (name, rows) in zip(axes, by_name.items(), strict=True):
+        for run, own in grouped(rows, "run").items():
+            points = [row["step"] for row in own], [row["value"] for row in own]
+            style = drawing.series_style(runs.index(run))
+            each.plot(
+                *points,
+                linewidth=1.1,
+                markersize=3.5,
+                markevery=max(1, len(own) // 6),
+                gid=label(run),
+                **style,
+            )
+        each.set(xlabel="step", ylabel=label(name))
+        each.grid()
+    drawing.legend_below(figure, axes, 4)
+    return figure

@@ -1,0 +1,223 @@
+"""The figures of a task-order study."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, NullFormatter
+
+from ledger.events.analysis import ContrastResult
+from ledger.plan import BUDGET_UNITS
+from queries.report import drawing
+from queries.report.drawing import ACCENT, MUTED, WARM, grid_of, heat_map, panels, symmetric
+from queries.report.exhibits import MAX_FACETS, Exhibit, Row, facets, figure_exhibit, grouped, label, sql_of
+from queries.session import Session
+
+MAX_ORDERS = 24
+MAX_METHODS = 16
+MAX_CONTRASTS = 30
+MAX_TASKS = 20
+
+_DOT_PLOT_METHODS = 4
+_COSTS = {
+    "n_forward": "forward passes",
+    "n_backward": "backward passes",
+    "n_eval": "evaluation",
+    "bytes_read": "read",
+    "bytes_peak": "peak memory",
+    "worker_s": "worker time",
+    "energy_j": "energy",
+}
+
+
+def scores_by_order(session: Session) -> list[Exhibit]:
+    caption = (
+        "The mean final score over tasks, averaged over seeds, with no cuts. Bars are one standard error. In a grid, the "
+        f"colour is the distance from the method's own mean. Past {MAX_ORDERS} orders, only the best and worst are shown."
+    )
+    sql = sql_of("scores_by_order")
+    return figure_exhibit(
+        "Scores by order", caption, sql, (_scores(*facet) for facet in facets(session.rows(sql)))
+    )
+
+
+def _scores(title: str, rows: list[Row]) -> Figure:
+    by_method = dict(list(grouped(rows, "method").items())[:MAX_METHODS])
+    centres = {method: np.mean([row["mean"] for row in own]) for method, own in by_method.items()}
+    by_order = grouped((row for own in by_method.values() for row in own), "task_order")
+    orders = sorted(
+        by_order, key=lambda order: -sum(row["mean"] - centres[row["method"]] for row in by_order[order])
+    )
+    orders = orders if len(orders) <= MAX_ORDERS else orders[: MAX_ORDERS // 2] + orders[-MAX_ORDERS // 2 :]
+    means, errors = (
+        grid_of(rows, "task_order", "method", name, (orders, list(by_method))) for name in ("mean", "se")
+    )
+    unit, crowded = label(rows[0]["unit"] or "score"), len(by_method) > _DOT_PLOT_METHODS
+    figure, (axes,) = panels(1, 1, 0.21 * len(orders) + 1, title)
+    if crowded:
+        offsets = means - np.array(list(centres.values()))
+        texts = [["" if math.isnan(value) else f"{value:.3f}" for value in own] for own in means]
+        mesh = heat_map(axes, offsets, texts, orders, list(by_method), symmetric(offsets))
+        axes.set_xticks(axes.get_xticks(), list(map(label, by_method)), rotation=35, ha="right")
+        drawing.colour_bar(figure, mesh, [axes], f"{unit}, less the method's mean")
+        return figure
+    for number, method in enumerate(by_method):
+        style = drawing.series_style(number)
+        axes.errorbar(
+            means[:, number],
+            range(len(orders)),
+            xerr=errors[:, number],
+            fmt="none",
+            color=style["color"],
+            lw=1,
+        )
+        axes.plot(
+            means[:, number], range(len(orders)), linestyle="", markersize=4.5, gid=label(method), **style
+        )
+    axes.set_yticks(range(len(orders)), list(map(label, orders)))
+    axes.set(xlabel=f"mean final score ({unit})", ylabel="task order", ylim=(len(orders) - 0.4, -0.6))
+    axes.grid()
+    drawing.legend_below(figure, [axes])
+    return figure
+
+
+def positions(session: Session) -> list[Exhibit]:
+    caption = (
+        "How much higher or lower a task ends when it comes at each position, against its own mean over positions. "
+        "An asterisk marks a method that did not run every order."
+    )
+    sql = sql_of("positions")
+    rows = [
+        row
+        for own in grouped(session.rows(sql), "study", "family", "stage", "method").values()
+        if _varies(own)
+        for row in own
+    ]
+    return figure_exhibit("Task by position", caption, sql, (_positions(*facet) for facet in facets(rows)))
+
+
+def _varies(rows: list[Row]) -> bool:
+    return len(rows) > len({row["task"] for row in rows})
+
+
+def _positions(title: str, rows: list[Row]) -> Figure:
+    by_method = dict(list(grouped(rows, "method").items())[:MAX_METHODS])
+    tasks, places = (sorted({row[name] for row in rows})[:MAX_TASKS] for name in ("task", "position"))
+    grids = np.array(
+        [grid_of(own, "task", "position", "centered", (tasks, places)) for own in by_method.values()]
+    )
+    figure, axes = panels(len(by_method), 4 if len(places) < 6 else 2, 0.3 * len(tasks) + 0.6, title)
+    for each, grid, (method, own) in zip(axes, grids, by_method.items(), strict=True):
+        texts = [
+            ["" if math.isnan(value) else f"{round(value, 2) + 0:+.2f}" for value in line] for line in grid
+        ]
+        mesh = heat_map(each, grid, texts if len(places) <= 8 else None, tasks, places, symmetric(grids))
+        each.set_title(label(method) + ("" if all(row["centered_complete"] for row in own) else " *"))
+    figure.supxlabel("position", fontsize=9)
+    figure.supylabel("task", fontsize=9)
+    drawing.colour_bar(figure, mesh, axes, f"centred {label(rows[0]['unit'] or 'score')}")
+    return figure
+
+
+def intervals(contrasts: Sequence[ContrastResult]) -> list[Exhibit]:
+    finite = [each for each in contrasts if each.low is not None and math.isfinite(each.low)]
+    groups: dict[tuple[str, str | None], list[ContrastResult]] = {}
+    for each in finite:
+        if each.kind in ("order", "method", "order_mechanism") and each.unit != "examples":
+            groups.setdefault((each.kind, each.unit), []).append(each)
+    kind = finite[0].label if finite else ""
+    caption = (
+        f"These {kind} intervals hold together, across all {len(contrasts):,} contrasts, at the level "
+        f"1 − α. Each figure shows up to {MAX_CONTRASTS} with the largest estimates. The band is ±δ, where the "
+        "plan sets a margin; an orange interval lies wholly beyond it, and a grey one wholly inside."
+    )
+    explore = " --endpoint mean_final" if kind == "exploratory" else ""
+    sql = f"-- After: trainledger analyze LEDGER{explore}\nselect contrast, estimate, low, high from contrast_results"
+    figures = (_forest(name, own) for (name, _), own in list(groups.items())[:MAX_FACETS])
+    return figure_exhibit("Simultaneous intervals", caption, sql, figures)
+
+
+def _forest(kind: str, contrasts: list[ContrastResult]) -> Figure:
+    shown = sorted(contrasts, key=lambda each: -abs(each.estimate or 0))[:MAX_CONTRASTS]
+    shown.sort(key=lambda each: each.estimate or 0)
+    title = f"{kind.replace('_', '-by-')} contrasts: {len(shown)} of {len(contrasts):,}"
+    figure, (axes,) = panels(1, 1, 0.19 * len(shown) + 0.5, title)
+    for place, each in enumerate(shown):
+        colour = {"beyond": WARM, "inside": MUTED}.get(each.relevance or "", ACCENT)
+        if each.delta:
+            axes.barh(place, 2 * each.delta, 1, -each.delta, color="#e9e9e9")
+        axes.plot([each.low or 0, each.high or 0], [place] * 2, color=colour, linewidth=1.5)
+        axes.plot(each.estimate or 0, place, "o", color=colour, markersize=3.5)
+    axes.axvline(0, color="black", linewidth=0.6)
+    axes.set_yticks(range(len(shown)), [label(each.contrast, 75) for each in shown], fontsize=8)
+    axes.set(xlabel=f"first minus second ({label(shown[0].unit or 'score')})", ylim=(-0.6, len(shown) - 0.4))
+    return figure
+
+
+def cuts(session: Session) -> list[Exhibit]:
+    caption = (
+        "The gap between the best and worst order's mean final score, with no cuts, with each cut alone, and with all six. "
+        "Seed noise inflates a gap. The cuts' effects do not add up, so none is a share of the whole."
+    )
+    sql = sql_of("cuts")
+    return figure_exhibit("Order sensitivity under each cut", caption, sql, _cuts(facets(session.rows(sql))))
+
+
+def _cuts(found: list[tuple[str, list[Row]]]) -> Iterator[Figure]:
+    if found:
+        figure, axes = panels(len(found), 2, 2.6, "", sharex=True)
+        for each, (title, rows) in zip(axes, found, strict=True):
+            names = ["all six" if row["cuts"].count("+") == 5 else label(row["cuts"]) for row in rows]
+            colours = [WARM if row["cuts"] == "none" else ACCENT for row in rows]
+            each.bar_label(
+                each.barh(names, [row["order_range"] for row in rows], color=colours), fmt="%.3f", padding=3
+            )
+            each.set(
+                title=title,
+                xlabel=f"range over {rows[0]['n_orders']} orders ({label(rows[0]['unit'] or 'score')})",
+            )
+            each.invert_yaxis()
+            each.margins(x=0.15)
+        yield figure
+
+
+def costs(session: Session) -> list[Exhibit]:
+    caption = (
+        "Each method's mean final score against what one run costs, its search included. The line joins the frontier: no "
+        "other method scores as well for less. Worker time is a run's share of its lane group's."
+    )
+    sql = sql_of("costs")
+    drawn = (
+        _costs(title, rows) for title, rows in facets(session.rows(sql)) if len(grouped(rows, "method")) > 1
+    )
+    return figure_exhibit("Quality against each cost", caption, sql, drawn)
+
+
+def _costs(title: str, rows: list[Row]) -> Figure:
+    by_cost, methods = grouped(rows, "cost"), sorted(grouped(rows, "method"), key=str)[:MAX_METHODS]
+    names = [name for name in _COSTS if name in by_cost]
+    figure, axes = panels(len(names), 3, 2.5, title, sharey=True)
+    for each, name in zip(axes, names, strict=True):
+        frontier = [(row["amount"], row["mean_final"]) for row in by_cost[name] if row["on_frontier"]]
+        each.step(*zip(*frontier, strict=True), where="post", color="#b5b5b5", linewidth=1)
+        for row in (row for row in by_cost[name] if row["method"] in methods):
+            style = drawing.series_style(methods.index(row["method"]))
+            each.plot(
+                row["amount"],
+                row["mean_final"],
+                linestyle="",
+                markersize=5.5,
+                gid=label(row["method"]),
+                **style,
+            )
+        amounts = [row["amount"] for row in by_cost[name]]
+        logarithmic = 0 < 20 * min(amounts) < max(amounts)
+        each.set_xscale("log") if logarithmic else each.set_xlim(0, 1.1 * max(amounts) or 1)
+        each.xaxis.set_major_formatter(EngFormatter(sep=""))
+        each.xaxis.set_minor_formatter(NullFormatter())
+        each.set_xlabel(f"{_COSTS[name]} ({BUDGET_UNITS[name]}{', log scale' if logarithmic else ''})")
+        each.grid()
+    figure.supylabel(f"mean final score ({label(rows[0]['unit'] or 'score')})", fontsize=9)
+    drawing.legend_below(figure, axes)
+    return figure

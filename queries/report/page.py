@@ -1,0 +1,124 @@
+"""Putting a report together."""
+
+import shlex
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+import jinja2
+import matplotlib
+import msgspec
+
+from ledger.errors import BadInput
+from ledger.store.commits import sha256
+from ledger.store.reader import Folder
+from ledger.store.seals import seal_bytes, stored_seals
+from ledger.store.verify import verify
+from queries.checks.contract import run_checks
+from queries.inference.analysis import SHARED_VIEWS, AnalysisResult, analysis_of
+from queries.report import order_figures
+from queries.report.board_figures import board_exhibits
+from queries.report.conclusion import conclusion, listed
+from queries.report.exhibits import STYLE, Exhibit, sql_of, table_exhibit
+from queries.report.job_figures import job_exhibits
+from queries.session import Session
+
+_TABLES = {
+    "parity": (
+        "Budget parity",
+        "What one run was given and did. Examples, updates and evaluator calls must not vary with order.",
+    ),
+    "transplants": (
+        "Transplants",
+        "The mean final score after each transplant, against the recipient's and the donor's.",
+    ),
+    "unfinished": ("Failed and unfinished runs", "They stay in the ledger, and enter no estimate."),
+}
+
+
+def report(ledger: Folder, output: Folder, *, figures: Folder | None = None) -> None:
+    """Write one self-contained HTML page, and with `figures` each figure as an SVG file there. It only reads the ledger."""
+    verify(ledger)
+    with (
+        Session(ledger, keep=SHARED_VIEWS) as session,
+        matplotlib.rc_context(STYLE),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # The reader's browser draws the text.
+        checks = run_checks(session)
+        failed = [each.check for each in checks if each.status == "fail"]
+        analysis = _analysis(session, {each.check: each.status for each in checks})
+        sentences = conclusion(session, failed, analysis.contrasts, analysis.verdicts)
+        exhibits = _figures(session, analysis)
+        for name, (title, caption) in _TABLES.items():
+            exhibits += table_exhibit(title, caption, sql_of(name), session.rows(sql_of(name)))
+        if any(each.status != "not_applicable" for each in checks):
+            caption, sql = (
+                "A check that had nothing to examine is not applicable, never a pass.",
+                "-- trainledger check LEDGER\nfrom budget_offenders",
+            )
+            exhibits += table_exhibit(
+                "Contract checks", caption, sql, list(map(msgspec.structs.asdict, checks))
+            )
+        caption, sql = (
+            "The claim under test survives only if all are passed.",
+            "-- After: trainledger analyze LEDGER\nfrom kill_verdicts",
+        )
+        exhibits += table_exhibit(
+            "Kill rules", caption, sql, list(map(msgspec.structs.asdict, analysis.verdicts))
+        )
+        page = _page(session, sentences, exhibits)
+    Path(output).write_text(page, encoding="utf-8", errors="backslashreplace")
+    if figures is not None:
+        Path(figures).mkdir(parents=True, exist_ok=True)
+        for exhibit in exhibits:
+            for number, svg in enumerate(exhibit.svgs, 1):
+                Path(figures, f"{exhibit.slug}-{number}.svg").write_text(svg, encoding="utf-8")
+
+
+def _analysis(session: Session, statuses: dict[str, str]) -> AnalysisResult:
+    """The registered family if there is one, and otherwise all pairs of orders on the mean final score."""
+    registered = session.rows("from endpoint_rules where delta is not null limit 1")
+    with suppress(BadInput):  # Nothing to compare, or too much to draw.
+        return analysis_of(session, statuses, None if registered else "mean_final")
+    return AnalysisResult("", [], [], [])
+
+
+def _figures(session: Session, analysis: AnalysisResult) -> list[Exhibit]:
+    exhibits = []
+    if session.rows('from compared_runs where len("order") > 1 limit 1'):
+        exhibits += order_figures.scores_by_order(session) + order_figures.positions(session)
+        exhibits += (
+            order_figures.intervals(analysis.contrasts)
+            + order_figures.cuts(session)
+            + order_figures.costs(session)
+        )
+    if session.rows("from runs where role in ('job', 'imported') limit 1"):
+        exhibits += job_exhibits(session)
+    return exhibits + board_exhibits(session)
+
+
+def _page(session: Session, sentences: list[str], exhibits: list[Exhibit]) -> str:
+    ledger = session.ledger
+    seal, name = sha256(seal_bytes(ledger)), ledger.folder.resolve().name
+    studies = [
+        row["study"]
+        for row in session.rows("select distinct study from runs where study is not null order by 1 limit 5")
+    ]
+    roles = {row["role"] for row in session.rows("select distinct role from runs")}
+    audit = (
+        "--sample 20 --seed $RANDOM"
+        if "planned" in roles or "job" not in roles
+        else "--run RUN_ID -- python train.py"
+    )
+    template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+    page: jinja2.Template = jinja2.Template(template, autoescape=True, trim_blocks=True)
+    return page.render(
+        title=listed(studies) or name,
+        sentences=sentences,
+        seal=seal,
+        sealed=seal in stored_seals(ledger),
+        folder=shlex.quote(name),
+        audit=audit,
+        exhibits=exhibits,
+    )

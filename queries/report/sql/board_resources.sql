@@ -1,0 +1,5 @@
+-- The largest over an arm's seeds.
+select arm, max(columns(* exclude (run_id, arm, note, source_bits)))
+from transport_resources
+group by arm
+order by arm

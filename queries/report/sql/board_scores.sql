@@ -1,0 +1,5 @@
+select arm, partition, m, length, sum(words_right)::bigint as words_right, sum(words)::bigint as words
+from transport_scores
+where partition != 'parity'
+group by all
+order by m, arm, length

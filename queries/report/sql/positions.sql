@@ -1,0 +1,4 @@
+select study, family, stage, method, task, position, centered, centered_complete, n_orders, unit
+from position_effects
+where cuts = 'none' and endpoint = 'final:' || task
+order by study, family, stage, method, task, position
