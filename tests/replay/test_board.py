@@ -156,3 +156,12 @@ def test_the_exact_state_passes_all_six_tests_and_a_forgetful_one_does_not(stick
     fooled = ("separating", "donor_following", "shuffled_donor") if sticky else ()
     assert len(passed) == 6
     assert [test for test in passed if not passed[test]] == list(fooled)
+
+
+def test_the_report_shows_the_board(ledger, tmp_path):
+    tl.report(ledger, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert all(
+        f"<h2>{title}" in page for title in ("Transport by length", "The six causal tests", "Reference gates")
+    )
+    assert "It is no evidence that forking helps." in page

@@ -58,7 +58,7 @@ def main() -> None:
                 "run", folder / "study.toml", folder / numerics, "--numerics", numerics, "--workers", 1
             )
             print(
-                f"{numerics}: {120 / cpu_s:.2f} runs per CPU second; plain loop {1 / plain_s:.2f}; ratio {plain_s * 120 / cpu_s:.2f}"
+                f"{numerics}: {120 / cpu_s:.2f} runs per CPU s; plain {1 / plain_s:.2f}; ratio {plain_s * 120 / cpu_s:.2f}"
             )
 
 

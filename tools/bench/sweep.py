@@ -72,7 +72,7 @@ def main() -> None:
             )
         elapsed_s = [timed("run", study, folder / f"on-{count}", "--workers", count)[1] for count in (1, 2)]
         print(
-            f"elapsed with one worker {elapsed_s[0]:.1f} s, with two {elapsed_s[1]:.1f} s; ratio {elapsed_s[0] / elapsed_s[1]:.2f}"
+            f"one worker {elapsed_s[0]:.1f} s, two {elapsed_s[1]:.1f} s; ratio {elapsed_s[0] / elapsed_s[1]:.2f}"
         )
 
 

@@ -11,7 +11,7 @@ select
     study, family, stage, method, cuts, count(*) as n_orders,
     max(mean) - min(mean) as order_range, avg(mean order by task_order) as mean_final, unit
 from means
-where cells > 1 and cells_with_order = cells
-group by all
-having count(*) > 1 and len(string_split(cuts, '+')) in (1, 6) or cuts = 'age+exp'
+where cells > 1 and cells_with_order = cells and (len(string_split(cuts, '+')) in (1, 6) or cuts = 'age+exp')
+group by study, family, stage, method, cuts, unit
+having count(*) > 1
 order by study, family, stage, method, cuts != 'none', len(cuts), cuts

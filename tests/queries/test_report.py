@@ -1,0 +1,113 @@
+"""The report, as text and in a real browser."""
+
+import html
+import os
+import re
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+import trainledger as tl
+from ledger.store.folder import create_ledger
+from queries.session import Session
+from tests import studies
+
+HOSTILE = "<script>alert(1)</script>"
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    family = {"generator": "digits", "tasks": {HOSTILE: [0, 1], "$x_$": [2, 3]}}
+    document = studies.tables(["modular", "sequential", "replay"], "all", range(6), {"cuts": ["none", "cap"]})
+    document |= {"name": HOSTILE, "families": {"digits": family}, "methods": {"replay": {"lr": 1e9}}}
+    document |= {"endpoints": {"final": {"delta": 0.01}}, "analysis": {"correction": "holm"}}
+    ledger = studies.run(tmp_path_factory.mktemp("report"), document)
+    with tl.start_run(ledger, name=HOSTILE) as run:
+        for step in range(500):
+            run.log(step, {HOSTILE: 1 / (1 + step), "_private": float("nan") if step else 1})
+    seal = tl.seal(ledger)
+    with pytest.warns(UserWarning, match="a confirmation wants"):
+        tl.report(ledger, ledger.with_name("report.html"), figures=ledger.with_name("figures"))
+    assert tl.seal(ledger) == seal
+    return ledger
+
+
+def test_it_opens_with_the_conclusion_and_the_seal_and_has_each_exhibit(study):
+    page = study.with_name("report.html").read_text()
+    header = html.unescape(page[page.index("<header>") : page.index("</header>")])
+    assert "The claim under test" in header
+    assert "37 completed" in header.replace(" and ", ", ") and "12 failed" in header
+    assert f"trainledger verify ledger --seal {tl.seal(study)}" in header
+    assert re.findall("<h2>(.*)</h2>", page) == [
+        "Scores by order",
+        "Task by position",
+        "Simultaneous intervals",
+        "Order sensitivity under each cut",
+        "Quality against each cost",
+        "Curves",
+        "Budgets by run",
+        "Budget parity",
+        "Failed and unfinished runs",
+        "Contract checks",
+        "Kill rules",
+    ]
+    assert str(study.parent) not in page
+
+
+def test_the_sql_under_each_exhibit_runs_and_each_figure_is_saved(study):
+    page = study.with_name("report.html").read_text()
+    with Session(study) as session:
+        for sql in map(html.unescape, re.findall("<summary>SQL</summary><pre>(.*?)</pre>", page, re.DOTALL)):
+            assert len(session.table(sql)) or "trainledger" in sql
+    figures = list(study.with_name("figures").glob("*.svg"))
+    assert len(figures) == page.count("<svg")
+    assert all(ElementTree.parse(figure).getroot().tag.endswith("svg") for figure in figures)
+
+
+@pytest.mark.skipif(not (shutil.which("chromium") or os.environ.get("CI")), reason="needs chromium")
+def test_a_browser_shows_names_as_text_with_no_error_and_no_request(study):
+    url, trouble = study.with_name("report.html").as_uri(), []
+    with sync_playwright() as playwright:
+        quiet = [
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--host-resolver-rules=MAP * ~NOTFOUND",
+        ]
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page()
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda what: trouble.append(what))
+        page.on("request", lambda request: request.url == url or trouble.append(request.url))
+        page.goto(url)
+        assert page.locator("h1").inner_text() == HOSTILE
+        assert {HOSTILE, "$x_$"} <= set(page.locator("#task-by-position svg text").all_text_contents())
+        assert page.locator("script").count() == 0
+        for width in (1300, 380):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert trouble == []
+
+
+def test_an_exploratory_conclusion_follows_the_data(cli, tmp_path):
+    for name, shift, headline in (
+        ("null", 0, "No effect of task order stands out"),
+        ("real", 0.2, "Task order changed"),
+    ):
+        lines = [
+            f"m,{seed},{order},{order[-1]},{task},{0.5 + 0.01 * ((seed + number) % 2) + shift * number}\n"
+            for number, order in enumerate(["a>b", "b>a"])
+            for seed in range(10)
+            for task in "ab"
+        ]
+        (tmp_path / "scores.csv").write_text("method,seed,order,after,task,score\n" + "".join(lines))
+        assert cli("import", "scores", tmp_path / "scores.csv", tmp_path / name).status == 0
+        assert cli("report", tmp_path / name, "-o", tmp_path / "report.html").status == 0
+        assert f'<p class="headline">{headline}' in (tmp_path / "report.html").read_text()
+
+
+def test_an_empty_ledger_has_a_report_and_a_bad_path_a_message(cli, tmp_path):
+    create_ledger(tmp_path)
+    assert cli("report", tmp_path, "-o", tmp_path / "report.html").status == 0
+    assert "The ledger holds 0 runs." in (tmp_path / "report.html").read_text()
+    assert cli("report", tmp_path, "-o", tmp_path / "absent/report.html").status == 2
