@@ -30,7 +30,7 @@ class Control(StrEnum):
 @app.command()
 def rebuild(
     ledger: LedgerArgument,
-    run: Annotated[str, typer.Argument(metavar="RUN")],
+    run: Annotated[str, typer.Argument(metavar="RUN", help="Its id, or the start of it.")],
     at: Annotated[int | None, typer.Option("--at", "--block", min=0, help="After this many blocks.")] = None,
     step: Annotated[int | None, typer.Option(min=0, help="After this many batches.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: RUN.safetensors.")] = None,

@@ -95,8 +95,8 @@ def audit(
 @app.command()
 def diff(
     ledger: LedgerArgument,
-    first: Annotated[str, typer.Argument(metavar="RUN")],
-    second: Annotated[str, typer.Argument(metavar="RUN")],
+    first: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the start of it.")],
+    second: Annotated[str, typer.Argument(metavar="RUN", help="The run to compare it with.")],
     other: Annotated[
         Path | None, typer.Option(metavar="LEDGER", help="The ledger of the second run.")
     ] = None,

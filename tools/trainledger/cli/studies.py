@@ -30,7 +30,8 @@ def run(
     ] = None,
     workers: WorkersOption = None,
     numerics: Annotated[
-        str | None, typer.Option(help="portable (the default): the same bits on any x86-64. native: faster.")
+        str | None,
+        typer.Option(help="portable (the default): the same bits across x86-64 Linux. native: faster."),
     ] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
