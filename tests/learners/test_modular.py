@@ -161,7 +161,7 @@ def test_two_blocks_match_autograd_and_adam_written_out():
 class FirstLayerProducts(TorchDispatchMode):
     """With modules 13 units wide and 64 features, no other product has these shapes.
 
-    A batch of one example is multiplied elementwise, and summed over the features.
+    A batch of one example is multiplied beside a copy of itself, which is padding and no example.
     """
 
     forward = backward = 0
@@ -170,12 +170,10 @@ class FirstLayerProducts(TorchDispatchMode):
         if operation is torch.ops.aten.bmm.default:
             (lanes, rows, inner), columns = args[0].shape, args[1].shape[2]
             if rows % 13 == 0 and inner == 64:
-                self.forward += lanes * rows // 13 * columns
+                padded = columns == 2 and torch.equal(*args[1].unbind(2))
+                self.forward += lanes * rows // 13 * (columns - padded)
             elif rows % 13 == 0 and columns == 64:
                 self.backward += lanes * rows // 13 * inner
-        elif operation is torch.ops.aten.sum.dim_IntList and args[0].shape[2:] == (1, 64):
-            lanes, rows = args[0].shape[:2]
-            self.forward += lanes * rows // 13 if rows % 13 == 0 else 0
         return operation(*args, **(kwargs or {}))
 
 

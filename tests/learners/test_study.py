@@ -36,7 +36,7 @@ GOOD = 'name = "x"\n[families.f]\ngenerator = "digits"\n[stages.s]\nseeds = [0]\
         (GOOD.replace("c>d", "c"), "leaves out the task 'd'"),
         (GOOD.replace("c>d", "c>e"), "unknown task 'e'"),
         (GOOD.replace('generator = "digits"', 'data = "none.npz"'), "none.npz: there is no such data file"),
-        (GOOD.replace('generator = "digits"', 'data = "study.toml"'), "cannot be read as an .npz"),
+        (GOOD.replace('generator = "digits"', 'data = "study.toml"'), "ends in .npz or .parquet"),
         (GOOD.replace('"digits"', '"digits"\ntasks = {a = [0], b = [11]}'), "has no class 11"),
         (GOOD.replace('name = "x"', ""), "missing the key `name`"),
         (GOOD + "[endpoints.mean_finel]\ndelta = 1", "did you mean 'mean_final'"),

@@ -258,7 +258,7 @@ def test_a_real_study_agrees_with_its_raw_events(study):
     assert connection.execute(sql, [run_id]).fetchall() == curve(run_id)
 
 
-def test_one_final_score_reads_no_prediction(study, monkeypatch):
+def test_final_scores_read_no_prediction(study, monkeypatch):
     read, batches = set(), EventSource._batches
 
     def spied(source, columns):
@@ -266,6 +266,6 @@ def test_one_final_score_reads_no_prediction(study, monkeypatch):
         return batches(source, columns)
 
     monkeypatch.setattr(EventSource, "_batches", spied)
-    assert len(rows(study, "from endpoints where endpoint = 'final:b' and value is not null")) == 3
+    assert len(rows(study, "from task_outcomes where task = 'b' and final is not null")) == 3
     assert "evaluation" in read
     assert "prediction" not in read

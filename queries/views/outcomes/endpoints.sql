@@ -1,5 +1,4 @@
 -- One row per started run and endpoint, such as `mean_final` or `bwt:a`, with its unit and better direction.
--- Each source is a branch of its own, so that asking for one endpoint by name skips the other events.
 -- A run that served on both clocks shows the measured one.
 -- Cached.
 create view endpoints as

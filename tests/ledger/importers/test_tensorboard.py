@@ -45,8 +45,8 @@ def test_a_folder_is_added_once_as_it_grows(tmp_path):
         0,
         0,
     ]
-    sql = """select runs.name, role, status, start_ns // 1000000000 as start_s, count_if(not lost)
-        from metrics join runs using (run_id) group by all order by start_s"""
+    sql = """select runs.name, role, status, start_ns // 1000000000 as start_s, count(*)
+        from metrics_lineage join runs using (run_id) group by all order by start_s"""
     assert [tuple(row.values()) for row in query(ledger, sql).to_pylist()] == [
         ("train", "imported", "completed", 100, 5),
         ("test", "imported", "completed", 120, 1),
