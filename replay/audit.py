@@ -14,10 +14,11 @@ from ledger.store.reader import Folder
 from ledger.store.verify import verify
 from replay.blocks import BlockRerun, reexecute_block
 from replay.catalogue import Catalogue, Recorded
+from replay.limits import NotReplayable
 from replay.reexecution import reexecute
 from replay.reruns import obstacle, rerun_all
 from replay.states import StateDiffers
-from replay.supplies import NotReplayable, profile_for
+from replay.supplies import profile_for
 from replay.verdicts import Finding, worst
 from replay.workbench import Workbench
 

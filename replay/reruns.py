@@ -9,9 +9,10 @@ from learners.engine.experiment import Experiment
 from learners.workers import WorkerLost
 from ledger.errors import BadInput
 from replay.catalogue import Recorded
+from replay.limits import NotReplayable
 from replay.reexecution import Rerun
 from replay.states import StateDiffers
-from replay.supplies import NotReplayable, profile_for
+from replay.supplies import profile_for
 from replay.verdicts import Finding
 from replay.workbench import Workbench
 

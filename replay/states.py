@@ -19,7 +19,8 @@ from ledger.store.commits import sha256
 from replay.catalogue import Recorded, read_events
 from replay.compare import Row
 from replay.grafts import grafted
-from replay.supplies import NotReplayable, Supplies, profile_for
+from replay.limits import NotReplayable
+from replay.supplies import Supplies, profile_for
 
 MAX_TRANSPLANT_DEPTH = 50
 

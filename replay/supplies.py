@@ -1,7 +1,5 @@
 """Gathering the data and code that a replay needs. Nothing that a ledger names is run on its word alone."""
 
-import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,25 +9,17 @@ import msgspec
 import torch
 
 from learners.data.families import build_family
-from learners.engine.experiment import MAX_PARAMETERS, Experiment
-from learners.engine.network import Network
-from learners.engine.schedule import batches_in_block
-from learners.methods import METHODS, method_class, method_settings
+from learners.engine.experiment import Experiment
+from learners.methods import METHODS, method_class
 from learners.numerics import portable_exists
 from ledger.errors import BadInput, CorruptLedger, LedgerError
 from ledger.plan import Plan
 from ledger.store.blobs import BlobPlace, blob_places
-from replay.catalogue import Catalogue, Recorded, read_events
+from replay import limits
+from replay.catalogue import Catalogue, Recorded
 from replay.expectations import Expectations
+from replay.limits import NotReplayable
 from replay.verdicts import other_version
-
-MAX_INFLATION = 1000
-MAX_INFLATED_BYTES = 1 << 28
-"""How much is unpacked, in all, from blobs that grow more than `MAX_INFLATION` times. Real data never does."""
-
-
-class NotReplayable(BadInput):
-    """The run may be sound, but something that it needs is not here. The message says what."""
 
 
 @dataclass
@@ -40,7 +30,7 @@ class Supplies:
     data: Sequence[Path] = ()
     learners: Sequence[str] = ()
     _found: dict[tuple[str, str, str], Experiment | NotReplayable] = field(default_factory=dict)
-    _sizes: dict[tuple[object, ...], tuple[int, int]] = field(default_factory=dict)
+    _sizes: dict[tuple[object, ...], limits.Size] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for path in self.data:
@@ -51,15 +41,7 @@ class Supplies:
 
     @cached_property
     def places(self) -> dict[str, BlobPlace]:
-        """Less any decompression bombs. What such a blob should hold is then rebuilt, or asked for."""
-        places, inflated_bytes = {}, 0
-        for place in sorted(self._stored.values(), key=lambda place: place.blob.size_bytes):
-            if place.blob.size_bytes > MAX_INFLATION * place.blob.stored_bytes:
-                inflated_bytes += place.blob.size_bytes
-                if inflated_bytes > MAX_INFLATED_BYTES:
-                    continue
-            places[place.blob.digest] = place
-        return places
+        return limits.without_bombs(self._stored.values())
 
     @cached_property
     def _stored(self) -> dict[str, BlobPlace]:
@@ -78,57 +60,18 @@ class Supplies:
         if versions := other_version(recorded.environment, self._version(recorded)):
             raise NotReplayable(versions)
         if start.role != "transplant":
-            self._check_length(recorded, experiment.plan)
+            limits.check_length(self.catalogue, recorded, experiment.plan)
         return experiment
 
     def _version(self, recorded: Recorded) -> int:
         return method_class(str(recorded.attempt.start.method), self.learners).version
 
-    def _check_length(self, recorded: Recorded, plan: Plan) -> None:
-        """A replay is never much longer than the record, whatever number of epochs a plan asks for."""
-        attempt, tasks = recorded.attempt, plan.families[str(recorded.attempt.start.family)].tasks
-        extents = self.catalogue.extents([attempt])
-        held = sum(each.stored.rows for each in extents if each.tag == "exposure")
-        checkpoints = read_events([each for each in extents if each.tag == "checkpoint"], [attempt])
-        positions = (
-            row["position"] or 0
-            for table in checkpoints.values()
-            for row in table.to_pylist()
-            if row["attempt"] == attempt.id
-        )
-        done = attempt.start.order[: max(0, *positions, 0)]
-        needed = sum(batches_in_block(tasks[task]["train"].examples, plan.study.training) for task in done)
-        if needed > held:
-            raise CorruptLedger(
-                f"run {attempt.run_id}: its plan calls for {needed:,} batches up to its last checkpoint, "
-                f"but the ledger records at most {held:,}"
-            )
-
     def check_size(self, recorded: Recorded, lanes: int = 1) -> None:
-        """Refuse a network over the limit, or a group that this machine's memory plainly cannot hold."""
         start = recorded.attempt.start
         key = start.plan, start.family, start.method, start.config
         if key not in self._sizes:
-            plan, method = self.catalogue.plans[str(start.plan)], str(start.method)
-            facts, config = plan.families[str(start.family)], msgspec.json.decode(start.config or "{}")
-            try:
-                training, _ = method_settings(plan.study, method, method_class(method, self.learners), config)
-            except BadInput as error:
-                raise NotReplayable(f"its plan has settings that {method!r} does not take: {error}") from None
-            widths = [math.prod(facts.shape), *training.hidden, facts.outputs]
-            # The probe holds several activations of a whole batch, whatever the data's size.
-            self._sizes[key] = Network(widths).parameters, 48 * training.batch * max(widths)
-        parameters, probe_bytes = self._sizes[key]
-        if parameters > MAX_PARAMETERS:
-            raise NotReplayable(
-                f"its plan asks for {parameters:,} parameters, and the limit is {MAX_PARAMETERS:,}"
-            )
-        needed_bytes = max(8 * parameters * lanes, probe_bytes)
-        memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        if needed_bytes > memory_bytes:
-            raise NotReplayable(
-                f"its plan asks for {needed_bytes:,} bytes of memory or more, and this machine has {memory_bytes:,}"
-            )
+            self._sizes[key] = limits.size_of(start, self.catalogue.plans[str(start.plan)], self.learners)
+        limits.check_size(self._sizes[key], lanes)
 
     def for_comparison(self, recorded: Recorded) -> Experiment:
         """All that re-executing a run takes, or `NotReplayable`. The plan must have no objection to it."""
@@ -166,7 +109,7 @@ class Supplies:
         # Only paths from the reviewer are opened. The plan's is a name to ask for.
         paths = [None] if family.data is None else [str(path.resolve()) for path in self.data]
         problems = [
-            f"the blob {facts.digest} was not unpacked: it would grow over {MAX_INFLATION:,} times, "
+            f"the blob {facts.digest} was not unpacked: it would grow over {limits.MAX_INFLATION:,} times, "
             f"to {self._stored[facts.digest].blob.size_bytes:,} bytes"
             for facts in splits
             if facts.digest in self._stored and facts.digest not in self.places

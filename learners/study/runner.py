@@ -64,7 +64,7 @@ def run_missing(
     control: Control | None,
     progress: Progress,
 ) -> Tally:
-    """Execute the runs that have not ended, A lost worker's are tried again."""
+    """Execute the runs that have not ended. A lost worker's are tried again."""
     assignment = Assignment(experiment, folder.resolve(), this_environment(), control)
     ledger = Ledger(folder)
     ended = endings(ledger)

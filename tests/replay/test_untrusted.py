@@ -16,7 +16,7 @@ from ledger.store.blobs import BlobPlace
 from ledger.store.commits import sha256
 from ledger.store.reader import Ledger
 from ledger.store.writer import StreamWriter, events_as_batches
-from replay import supplies
+from replay import limits
 from tests import studies
 from tests.forging import forge, set_value
 
@@ -121,7 +121,7 @@ def test_a_link_out_of_the_ledger_is_refused(honest, refusals, tmp_path):
 
 
 def test_a_bomb_that_the_plan_vouches_for_is_not_unpacked(honest, refusals, tmp_path, monkeypatch):
-    monkeypatch.setattr(supplies, "MAX_INFLATED_BYTES", 1 << 20)
+    monkeypatch.setattr(limits, "MAX_INFLATED_BYTES", 1 << 20)
     monkeypatch.setattr(BlobPlace, "read", lambda *_: pytest.fail("it was unpacked"))
     bomb = bytes(1 << 22)
     split = {"digest": sha256(bomb), "examples": 1, "size_bytes": len(bomb)}
