@@ -12,12 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from learners.engine.attempts import DEPENDENT_ROLES, Attempt, dependent_attempt_id
-from ledger.errors import BadInput, CorruptLedger
+from ledger.errors import CorruptLedger
 from ledger.events.controls import Transplant
 from ledger.events.event import Event, tag_of
 from ledger.events.runs import Environment, RunEnd, RunStart
 from ledger.events.transport import Reveal
 from ledger.plan import Plan, commitment_to, registered_plans
+from ledger.run_ids import find_run
 from ledger.store.commits import Range
 from ledger.store.reader import Ledger, conform
 from ledger.store.schema import HEADER
@@ -95,12 +96,7 @@ class Catalogue:
                 self.lane_groups[start.lane_group].append(recorded)
 
     def find(self, prefix: str) -> str:
-        """The run with this id, or the only one whose id begins so."""
-        matches = [prefix] if prefix in self.runs else [each for each in self.runs if each.startswith(prefix)]
-        if len(matches) != 1:
-            problem = f"{len(matches)} runs have an id that begins" if matches else "there is no run"
-            raise BadInput(f"{self.ledger.folder}: {problem} {prefix!r}; the view `runs` lists them")
-        return matches[0]
+        return find_run(prefix, self.runs, self.ledger.folder)
 
     def lineage(self, run_id: str) -> Recorded:
         """A study run's first completed attempt, or failing that its last."""

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import msgspec
 import pyarrow as pa
 
-from ledger.errors import BadInput
+from ledger.run_ids import find_run
 from ledger.store.reader import Folder, Ledger
 from queries.checks.regeneration import irreproducible_shams
 from queries.checks.sealing import unsealed_runs
@@ -71,15 +71,14 @@ def check(ledger: Folder, *, runs: Sequence[str] = ()) -> list[CheckResult]:
         return run_checks(session)
 
 
-def choose_runs(session: Session, runs: Sequence[str]) -> None:
-    """Narrow the checks to these runs, if there are any. The session must not have run a check yet."""
+def choose_runs(session: Session, runs: Sequence[str]) -> list[str]:
+    """Narrow the checks to these runs, if any, and give their whole ids. The session must not have run a check yet."""
     if not runs:
-        return
+        return []
     started = set(session.table("select run_id from run_starts")["run_id"].to_pylist())
-    for run_id in runs:
-        if run_id not in started:
-            raise BadInput(f"{session.ledger.folder}: no run with the id {run_id!r} has started")
-    session.connection.execute("set variable chosen_runs = ?", [list(runs)])
+    chosen = list(dict.fromkeys(find_run(prefix, started, session.ledger.folder) for prefix in runs))
+    session.connection.execute("set variable chosen_runs = ?", [chosen])
+    return chosen
 
 
 def run_checks(session: Session) -> list[CheckResult]:

@@ -193,7 +193,7 @@ def test_jobs_are_compared_on_request(folder, cli):
         build.run("shuffled", job([{"example_ids": (4, 2)}, {"example_ids": (3, 1)}]))
     assert len(having("not_applicable", check(folder))) == 10
     assert having("pass", check(folder, runs=["short", "same"])).keys() == {"exposure", "budget"}
-    assert having("pass", check(folder, runs=["short", "counted"])).keys() == {"budget"}
+    assert having("pass", check(folder, runs=["sho", "count"])).keys() == {"budget"}
     assert having("pass", check(folder, runs=["named", "shuffled"])).keys() == {"exposure", "budget"}
     assert having("fail", check(folder, runs=["named", "renamed"])).keys() == {"exposure"}
     outcome = cli("check", folder, "--run", "short", "--run", "long")

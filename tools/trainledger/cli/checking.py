@@ -15,7 +15,7 @@ def check(
     ledger: LedgerArgument,
     runs: Annotated[
         list[str] | None,
-        typer.Option("--run", metavar="ID", help="Compare these runs with each other. Repeatable."),
+        typer.Option("--run", metavar="ID", help="Compare these runs, by id or its start. Repeatable."),
     ] = None,
     offenders: Annotated[bool, typer.Option("--offenders", help="List every offender instead.")] = False,
     format: FormatOption = Format.TABLE,
@@ -27,9 +27,8 @@ def check(
     from queries.checks import contract
     from queries.session import Session
 
-    chosen = list(dict.fromkeys(runs or ()))
     with Session(ledger) as session:
-        contract.choose_runs(session, chosen)
+        chosen = contract.choose_runs(session, runs or ())
         if offenders:
             found = contract.offenders(session)
             print_structs(contract.Offender, found, format)
