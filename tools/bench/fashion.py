@@ -1,10 +1,12 @@
-"""Fashion-MNIST as an .npz, and the protocol on which Avalanche's figures were measured.
+"""Speed and accuracy on four Fashion-MNIST class pairs, against a plain PyTorch loop and Avalanche.
 
-Usage: python tools/bench/fashion.py FOLDER_OF_IDX_FILES
+Usage: python tools/bench/fashion.py FOLDER_OF_IDX_FILES [--peers-python VENV/bin/python]
 """
 
+import argparse
 import gzip
-import sys
+import json
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from sweep import timed
 
 import trainledger as tl
 
+ORDERS, SEEDS, TIMED_RUNS = ["a>b>c>d", "d>c>b>a"], 20, 240
 STUDY = """
 name = "fashion"
 [families.fashion]
@@ -41,25 +44,45 @@ def write_npz(source: Path, target: Path) -> None:
     np.savez(target, **arrays)
 
 
+def in_avalanche(python: str, data: Path) -> dict:
+    script = Path(__file__).with_name("avalanche_peer.py")
+    return json.loads(subprocess.check_output([python, "-W", "ignore", script, data, str(SEEDS), *ORDERS]))
+
+
+def compare_accuracy(folder: Path, theirs: dict[str, list[float]]) -> None:
+    (folder / "study.toml").write_text(STUDY.format(orders=ORDERS, seeds=list(range(SEEDS))))
+    tl.run_study(folder / "study.toml", folder / "ledger")
+    ours = tl.connect(folder / "ledger").sql(
+        "select task_order, list(value) from seed_outcomes where endpoint = 'mean_final' group by all"
+    )
+    for name, scores in (("trainledger", dict(ours.fetchall())), ("Avalanche", theirs)):
+        for order, values in sorted(scores.items()):
+            print(f"{name}, {order}: {np.mean(values):.1%} (sd {100 * np.std(values, ddof=1):.1f})")
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("idx_folder", type=Path)
+    parser.add_argument("--peers-python", help="The Python of an environment that has avalanche-lib.")
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        write_npz(Path(sys.argv[1]), folder / "fashion.npz")
-        (folder / "study.toml").write_text(STUDY.format(orders=["a>b>c>d", "d>c>b>a"], seeds=list(range(20))))
-        tl.run_study(folder / "study.toml", folder / "ledger")
-        tl.connect(folder / "ledger").sql(
-            "select task_order, avg(value) as mean_final, stddev(value) as sd, count(*) as seeds "
-            "from seed_outcomes where endpoint = 'mean_final' group by all order by all"
-        ).show()
-        (folder / "study.toml").write_text(STUDY.format(orders='"all"', seeds=list(range(5))))
+        write_npz(arguments.idx_folder, data := folder / "fashion.npz")
+        peer = in_avalanche(arguments.peers_python, data) if arguments.peers_python else {}
+        (folder / "study.toml").write_text(STUDY.format(orders='"all"', seeds=list(range(TIMED_RUNS // 24))))
         for numerics in ("native", "portable"):
-            plain_s = seconds_per_run(folder / "fashion.npz", [100, 100], 2000, 1, 12)
+            peers_s = {
+                "plain loop": seconds_per_run(data, [100, 100], 2000, 1, 48),
+                "Avalanche": peer.get("run_s"),
+            }
             cpu_s, _ = timed(
                 "run", folder / "study.toml", folder / numerics, "--numerics", numerics, "--workers", 1
             )
-            print(
-                f"{numerics}: {120 / cpu_s:.2f} runs per CPU s; plain {1 / plain_s:.2f}; ratio {plain_s * 120 / cpu_s:.2f}"
-            )
+            print(f"{numerics}: {TIMED_RUNS / cpu_s:.2f} runs per CPU second")
+            for name, run_s in peers_s.items():
+                if run_s:
+                    print(f"  {name} {1 / run_s:.2f}; ratio {run_s * TIMED_RUNS / cpu_s:.2f}")
+        compare_accuracy(folder, peer.get("scores", {}))
 
 
 if __name__ == "__main__":
