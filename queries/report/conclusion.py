@@ -1,5 +1,6 @@
 """What a ledger shows, in plain words. The first sentence is the headline."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -32,10 +33,14 @@ def conclusion(
         sentences += _confirmed(study, confirmatory, [each for each in verdicts if each.study == study])
     if not confirmatory:
         sentences += _explored(session.rows(sql_of("order_overview")))
+    if any(each.low == -math.inf for each in contrasts):
+        sentences.append("There are too few seeds for finite simultaneous intervals.")
+    census = session.rows(sql_of("census"))
     return [
         *sentences,
         *_board(session.rows(sql_of("board_scores"))),
-        _census(session.rows(sql_of("census"))),
+        *_losses(session.rows(sql_of("last_losses")) if "job" in grouped(census, "role") else []),
+        _census(census),
     ]
 
 
@@ -90,12 +95,14 @@ def _explored(cells: list[Row]) -> Iterator[str]:
     for cell in cells[:_NAMED_CELLS]:
         where = f" on {cell['family']} ({cell['stage']})" if several and cell["family"] else ""
         test = (
-            "" if cell["p"] is None else f", over {cell['n_seeds']} seeds (permutation p = {cell['p']:.2g})"
+            "" if cell["p"] is None else f" ({cell['n_seeds']} seeds, permutation p\xa0=\xa0{cell['p']:.2g})"
         )
-        yield (
-            f"With {cell['method'] or 'these runs'}{where}, the best and worst of {cell['n_orders']:,} orders end "
-            f"{cell['order_range']:.3f} apart in {cell['unit'] or 'score'}{test}."
-        )
+        subject, unit = f"With {cell['method'] or 'these runs'}{where}", cell["unit"] or "score"
+        if cell["order_range"]:
+            gap = f"{cell['order_range']:.3f} apart in {unit}"
+            yield f"{subject}, the best and worst of {cell['n_orders']:,} orders end {gap}{test}."
+        else:
+            yield f"{subject}, all {cell['n_orders']:,} orders end with the same {unit}."
     yield "This is exploratory: no margin δ was registered."
 
 
@@ -117,6 +124,17 @@ def _board(rows: list[Row]) -> Iterator[str]:
         yield "The board calibrates transplants and matched budgets. It is no evidence that forking helps."
 
 
+def _losses(rows: list[Row]) -> Iterator[str]:
+    if rows[1:]:
+        low, high = rows[0], rows[-1]
+        yield (
+            f"Over {len(rows):,} completed jobs, the last {low['quantity']} runs from {low['value']:.4g} in "
+            f"{low['run']} to {high['value']:.4g} in {high['run']}."
+        )
+    elif rows:
+        yield f"The job {rows[0]['run']} ended with {rows[0]['quantity']} at {rows[0]['value']:.4g}."
+
+
 def _census(rows: list[Row]) -> str:
     statuses = {status: sum(row["runs"] for row in own) for status, own in grouped(rows, "status").items()}
     parts = [
@@ -129,4 +147,5 @@ def _census(rows: list[Row]) -> str:
         if "imported" in grouped(rows, "role")
         else ""
     )
-    return f"The ledger holds {total:,} run{'' if total == 1 else 's'}{': ' if parts else ''}{listed(parts)}.{imported}"
+    detail = ", all completed" if list(statuses) == ["completed"] and total > 1 else f": {listed(parts)}"
+    return f"The ledger holds {total:,} run{'' if total == 1 else 's'}{detail if parts else ''}.{imported}"

@@ -40,7 +40,9 @@ def panels(
 def legend_below(figure: Figure, axes: Sequence[Axes], columns: int = 5) -> None:
     """Labels are set by hand, since Matplotlib hides any that begins with an underscore."""
     lines = {str(line.get_gid()): line for each in axes for line in each.lines if line.get_gid()}
-    figure.legend(lines.values(), list(lines), loc="outside lower center", ncols=columns)
+    figure.legend(
+        [lines[name] for name in sorted(lines)], sorted(lines), loc="outside lower center", ncols=columns
+    )
     for line in (line for each in axes for line in each.lines):
         line.set_gid(None)
 

@@ -30,6 +30,8 @@ STYLE: Any = {
     "grid.color": "#e6e6e6",
     "legend.frameon": False,
     "figure.constrained_layout.use": True,
+    "figure.constrained_layout.hspace": 0.06,
+    "figure.constrained_layout.wspace": 0.04,
 }
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
@@ -93,6 +95,12 @@ def label(text: object, most: int = MAX_LABEL_CHARS) -> str:
     """A name as a figure can hold it."""
     clean = _CONTROLS.sub("?", "unnamed" if text is None else str(text))
     return clean if len(clean) <= most else f"{clean[: most - 1]}…"
+
+
+def caption_of(*sentences: str | tuple[object, str]) -> str:
+    """A sentence paired with a condition is left out unless that holds."""
+    pairs = (each if isinstance(each, tuple) else (True, each) for each in sentences)
+    return " ".join(sentence for holds, sentence in pairs if holds)
 
 
 def grouped(rows: Iterable[Row], *names: str) -> dict[Any, list[Row]]:

@@ -3,7 +3,16 @@
 from matplotlib.figure import Figure
 
 from queries.report import drawing
-from queries.report.exhibits import Exhibit, Row, figure_exhibit, grouped, label, sql_of, table_exhibit
+from queries.report.exhibits import (
+    Exhibit,
+    Row,
+    caption_of,
+    figure_exhibit,
+    grouped,
+    label,
+    sql_of,
+    table_exhibit,
+)
 from queries.session import Session
 
 MAX_CURVES = 12
@@ -12,13 +21,12 @@ MAX_CURVES = 12
 def job_exhibits(session: Session) -> list[Exhibit]:
     curves, budgets = sql_of("curves"), sql_of("job_budgets")
     by_name = list(grouped(session.rows(curves), "name").items())
-    caption = (
-        f"Up to {MAX_CURVES} of the {len(by_name):,} logged quantities, in the units logged, for the ten "
-        "runs begun last. Steps that were done again, and values that are not finite, are left out."
+    caption = caption_of(
+        "In the units logged, for up to ten runs, the latest. A long curve is averaged down to 200 points.",
+        "Steps that were done again, and values that are not finite, are left out.",
+        (len(by_name) > MAX_CURVES, f"These are {MAX_CURVES} of the {len(by_name):,} logged quantities."),
     )
-    unrecorded = (
-        "Lost work is included. A dash is something that the job did not record, or that no meter measured."
-    )
+    unrecorded = "Lost work is included. What no job recorded, or no meter measured, has no column or a dash."
     return [
         *figure_exhibit("Curves", caption, curves, [_curves(dict(by_name[:MAX_CURVES]))] if by_name else []),
         *table_exhibit("Budgets by run", unrecorded, budgets, session.rows(budgets)),

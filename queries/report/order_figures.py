@@ -1,22 +1,20 @@
 """The figures of a task-order study."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter
 
-from ledger.events.analysis import ContrastResult
 from ledger.plan import BUDGET_UNITS
 from queries.report import drawing
-from queries.report.drawing import ACCENT, MUTED, WARM, grid_of, heat_map, panels, symmetric
-from queries.report.exhibits import MAX_FACETS, Exhibit, Row, facets, figure_exhibit, grouped, label, sql_of
+from queries.report.drawing import ACCENT, WARM, grid_of, heat_map, panels, symmetric
+from queries.report.exhibits import Exhibit, Row, caption_of, facets, figure_exhibit, grouped, label, sql_of
 from queries.session import Session
 
 MAX_ORDERS = 24
 MAX_METHODS = 16
-MAX_CONTRASTS = 30
 MAX_TASKS = 20
 
 _DOT_PLOT_METHODS = 4
@@ -32,14 +30,18 @@ _COSTS = {
 
 
 def scores_by_order(session: Session) -> list[Exhibit]:
-    caption = (
-        "The mean final score over tasks, averaged over seeds, with no cuts. Bars are one standard error. In a grid, the "
-        f"colour is the distance from the method's own mean. Past {MAX_ORDERS} orders, only the best and worst are shown."
+    found = facets(session.rows(sql := sql_of("scores_by_order")))
+    crowded = {len(grouped(rows, "method")) > _DOT_PLOT_METHODS for _, rows in found}
+    caption = caption_of(
+        "The final score, averaged over tasks and seeds. An order reads from its first task to its last.",
+        (False in crowded, "Bars are one standard error."),
+        (True in crowded, "The colour is the distance from the method's own mean."),
+        (
+            any(len(grouped(rows, "task_order")) > MAX_ORDERS for _, rows in found),
+            f"Past {MAX_ORDERS} orders, only the best and worst are shown.",
+        ),
     )
-    sql = sql_of("scores_by_order")
-    return figure_exhibit(
-        "Scores by order", caption, sql, (_scores(*facet) for facet in facets(session.rows(sql)))
-    )
+    return figure_exhibit("Scores by order", caption, sql, (_scores(*facet) for facet in found))
 
 
 def _scores(title: str, rows: list[Row]) -> Figure:
@@ -76,17 +78,13 @@ def _scores(title: str, rows: list[Row]) -> Figure:
             means[:, number], range(len(orders)), linestyle="", markersize=4.5, gid=label(method), **style
         )
     axes.set_yticks(range(len(orders)), list(map(label, orders)))
-    axes.set(xlabel=f"mean final score ({unit})", ylabel="task order", ylim=(len(orders) - 0.4, -0.6))
+    axes.set(xlabel=f"mean final {unit}", ylabel="task order", ylim=(len(orders) - 0.4, -0.6))
     axes.grid()
     drawing.legend_below(figure, [axes])
     return figure
 
 
 def positions(session: Session) -> list[Exhibit]:
-    caption = (
-        "How much higher or lower a task ends when it comes at each position, against its own mean over positions. "
-        "An asterisk marks a method that did not run every order."
-    )
     sql = sql_of("positions")
     rows = [
         row
@@ -94,7 +92,15 @@ def positions(session: Session) -> list[Exhibit]:
         if _varies(own)
         for row in own
     ]
-    return figure_exhibit("Task by position", caption, sql, (_positions(*facet) for facet in facets(rows)))
+    found = facets(rows)
+    caption = caption_of(
+        "How much higher or lower a task ends when it comes at each position, against its own mean over positions.",
+        (
+            not all(row["centered_complete"] for _, own in found for row in own),
+            "An asterisk marks a method that did not run every order.",
+        ),
+    )
+    return figure_exhibit("Task by position", caption, sql, (_positions(*facet) for facet in found))
 
 
 def _varies(rows: list[Row]) -> bool:
@@ -117,41 +123,6 @@ def _positions(title: str, rows: list[Row]) -> Figure:
     figure.supxlabel("position", fontsize=9)
     figure.supylabel("task", fontsize=9)
     drawing.colour_bar(figure, mesh, axes, f"centred {label(rows[0]['unit'] or 'score')}")
-    return figure
-
-
-def intervals(contrasts: Sequence[ContrastResult]) -> list[Exhibit]:
-    finite = [each for each in contrasts if each.low is not None and math.isfinite(each.low)]
-    groups: dict[tuple[str, str | None], list[ContrastResult]] = {}
-    for each in finite:
-        if each.kind in ("order", "method", "order_mechanism") and each.unit != "examples":
-            groups.setdefault((each.kind, each.unit), []).append(each)
-    kind = finite[0].label if finite else ""
-    caption = (
-        f"These {kind} intervals hold together, across all {len(contrasts):,} contrasts, at the level "
-        f"1 − α. Each figure shows up to {MAX_CONTRASTS} with the largest estimates. The band is ±δ, where the "
-        "plan sets a margin; an orange interval lies wholly beyond it, and a grey one wholly inside."
-    )
-    explore = " --endpoint mean_final" if kind == "exploratory" else ""
-    sql = f"-- After: trainledger analyze LEDGER{explore}\nselect contrast, estimate, low, high from contrast_results"
-    figures = (_forest(name, own) for (name, _), own in list(groups.items())[:MAX_FACETS])
-    return figure_exhibit("Simultaneous intervals", caption, sql, figures)
-
-
-def _forest(kind: str, contrasts: list[ContrastResult]) -> Figure:
-    shown = sorted(contrasts, key=lambda each: -abs(each.estimate or 0))[:MAX_CONTRASTS]
-    shown.sort(key=lambda each: each.estimate or 0)
-    title = f"{kind.replace('_', '-by-')} contrasts: {len(shown)} of {len(contrasts):,}"
-    figure, (axes,) = panels(1, 1, 0.19 * len(shown) + 0.5, title)
-    for place, each in enumerate(shown):
-        colour = {"beyond": WARM, "inside": MUTED}.get(each.relevance or "", ACCENT)
-        if each.delta:
-            axes.barh(place, 2 * each.delta, 1, -each.delta, color="#e9e9e9")
-        axes.plot([each.low or 0, each.high or 0], [place] * 2, color=colour, linewidth=1.5)
-        axes.plot(each.estimate or 0, place, "o", color=colour, markersize=3.5)
-    axes.axvline(0, color="black", linewidth=0.6)
-    axes.set_yticks(range(len(shown)), [label(each.contrast, 75) for each in shown], fontsize=8)
-    axes.set(xlabel=f"first minus second ({label(shown[0].unit or 'score')})", ylim=(-0.6, len(shown) - 0.4))
     return figure
 
 
@@ -185,7 +156,7 @@ def _cuts(found: list[tuple[str, list[Row]]]) -> Iterator[Figure]:
 def costs(session: Session) -> list[Exhibit]:
     caption = (
         "Each method's mean final score against what one run costs, its search included. The line joins the frontier: no "
-        "other method scores as well for less. Worker time is a run's share of its lane group's."
+        "other method scores as well for less. Runs that trained together share their worker time."
     )
     sql = sql_of("costs")
     drawn = (
@@ -218,6 +189,6 @@ def _costs(title: str, rows: list[Row]) -> Figure:
         each.xaxis.set_minor_formatter(NullFormatter())
         each.set_xlabel(f"{_COSTS[name]} ({BUDGET_UNITS[name]}{', log scale' if logarithmic else ''})")
         each.grid()
-    figure.supylabel(f"mean final score ({label(rows[0]['unit'] or 'score')})", fontsize=9)
+    figure.supylabel(f"mean final {label(rows[0]['unit'] or 'score')}", fontsize=9)
     drawing.legend_below(figure, axes)
     return figure

@@ -16,17 +16,18 @@ from ledger.store.seals import seal_bytes, stored_seals
 from ledger.store.verify import verify
 from queries.checks.contract import run_checks
 from queries.inference.analysis import SHARED_VIEWS, AnalysisResult, analysis_of
-from queries.report import order_figures
+from queries.report import forests, order_figures
 from queries.report.board_figures import board_exhibits
 from queries.report.conclusion import conclusion, listed
 from queries.report.exhibits import STYLE, Exhibit, sql_of, table_exhibit
 from queries.report.job_figures import job_exhibits
 from queries.session import Session
 
+_AUDITS = {"planned": "--sample 20 --seed $RANDOM", "job": "--run RUN_ID -- python train.py"}
 _TABLES = {
     "parity": (
         "Budget parity",
-        "What one run was given and did. Examples, updates and evaluator calls must not vary with order.",
+        "The most that one run was given and did. Examples, updates and evaluator calls must not vary with order.",
     ),
     "transplants": (
         "Transplants",
@@ -89,7 +90,7 @@ def _figures(session: Session, analysis: AnalysisResult) -> list[Exhibit]:
     if session.rows('from compared_runs where len("order") > 1 limit 1'):
         exhibits += order_figures.scores_by_order(session) + order_figures.positions(session)
         exhibits += (
-            order_figures.intervals(analysis.contrasts)
+            forests.intervals(session, analysis.contrasts)
             + order_figures.cuts(session)
             + order_figures.costs(session)
         )
@@ -106,11 +107,6 @@ def _page(session: Session, sentences: list[str], exhibits: list[Exhibit]) -> st
         for row in session.rows("select distinct study from runs where study is not null order by 1 limit 5")
     ]
     roles = {row["role"] for row in session.rows("select distinct role from runs")}
-    audit = (
-        "--sample 20 --seed $RANDOM"
-        if "planned" in roles or "job" not in roles
-        else "--run RUN_ID -- python train.py"
-    )
     template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     page: jinja2.Template = jinja2.Template(template, autoescape=True, trim_blocks=True)
     return page.render(
@@ -119,6 +115,6 @@ def _page(session: Session, sentences: list[str], exhibits: list[Exhibit]) -> st
         seal=seal,
         sealed=seal in stored_seals(ledger),
         folder=shlex.quote(name),
-        audit=audit,
+        audit=next((arguments for role, arguments in _AUDITS.items() if role in roles), None),
         exhibits=exhibits,
     )

@@ -104,6 +104,18 @@ def test_an_exploratory_conclusion_follows_the_data(cli, tmp_path):
         assert cli("import", "scores", tmp_path / "scores.csv", tmp_path / name).status == 0
         assert cli("report", tmp_path / name, "-o", tmp_path / "report.html").status == 0
         assert f'<p class="headline">{headline}' in (tmp_path / "report.html").read_text()
+        assert "trainledger audit" not in (tmp_path / "report.html").read_text()
+
+
+def test_jobs_are_summed_up_by_their_last_loss(tmp_path):
+    for name, last in (("slow", 0.75), ("fast", 0.25)):
+        with tl.start_run(tmp_path / "runs", name=name) as run:
+            run.log(0, {"loss": 0.1})
+            run.log(1, {"loss": last})
+    tl.report(tmp_path / "runs", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert re.search(r"the last loss runs from 0.25 in fast \(\w+\) to 0.75 in slow", page)
+    assert "2 runs, all completed" in page
 
 
 def test_an_empty_ledger_has_a_report_and_a_bad_path_a_message(cli, tmp_path):
