@@ -23,6 +23,6 @@ def pull(url: Folder, ledger: Folder) -> int:
 def _folder(url: Folder) -> Path:
     if str(url).startswith("file://"):
         return Path(unquote(urlsplit(str(url)).path))
-    if re.match(r"\w+://", str(url)):
-        raise BadInput(f"{url}: expected a folder, or s3://bucket/prefix")
+    if not str(url) or re.match(r"\w+://", str(url)):
+        raise BadInput(f"expected a folder, or s3://bucket/prefix, found {str(url)!r}")
     return Path(url)

@@ -86,7 +86,11 @@ def _key(stream: str, first: int) -> str:
 def _opened(url: str) -> Iterator[_Bucket]:
     errors = require("botocore.exceptions", "s3")
     try:
-        yield _Bucket(url)
+        try:
+            bucket = _Bucket(url)
+        except ValueError as error:
+            raise BadInput(f"{url}: {error}. AWS_ENDPOINT_URL begins with http:// or https://") from None
+        yield bucket
     except (errors.BotoCoreError, errors.ClientError) as error:
         raise BadInput(f"{url}: {error}") from None
 

@@ -4,10 +4,12 @@ A segment is the length of its log lines as a little-endian uint64, those lines,
 they name, in order. Folders, S3 and cluster workers all exchange these.
 """
 
+import fcntl
 import os
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BytesIO
 from itertools import islice
 from pathlib import Path
@@ -76,23 +78,37 @@ def apply_segment(held: Stream, first: int, segment: bytes, place: str) -> int:
                     )
                 files[stored.file].append(data)
                 sizes[stored.file] += stored.length
-    if known < len(lines):
-        _store(held, files, lines[known:])
-    return len(held.refresh())
+    if known >= len(lines):
+        return 0
+    try:
+        with _sole_copier(held.folder):
+            if not held.refresh():
+                _store(held, files, lines[known:])
+                return len(held.refresh())
+    except OSError as error:
+        raise WriteFailed(f"{held.folder}: cannot copy a stream here: {error}") from error
+    return apply_segment(held, first, segment, place)  # Another copy got there first.
+
+
+@contextmanager
+def _sole_copier(folder: Path) -> Iterator[None]:
+    """A stream has one writer, but any number of pushes may be copying it to the same place."""
+    disk.make_folder(folder)
+    if os.path.lexists(folder / LOG):
+        open_inside(folder / LOG).close()
+    with (folder / LOG).open("ab") as log:
+        fcntl.flock(log, fcntl.LOCK_EX)
+        yield
 
 
 def _store(held: Stream, files: dict[str, list[bytes]], lines: list[bytes]) -> None:
     """In a writer's order: the log's name, the data, and the commits last."""
-    try:
-        disk.make_folder(held.folder)
-        _append(held.folder / LOG, held.sizes[LOG], [])
-        disk.sync_folder(held.folder)
-        for file, chunks in files.items():
-            _append(held.folder / file, held.sizes[file], chunks)
-        disk.sync_folder(held.folder)
-        disk.append(held.folder / LOG, lines)
-    except OSError as error:
-        raise WriteFailed(f"{held.folder}: cannot copy a stream here: {error}") from error
+    _append(held.folder / LOG, held.sizes[LOG], [])
+    disk.sync_folder(held.folder)
+    for file, chunks in files.items():
+        _append(held.folder / file, held.sizes[file], chunks)
+    disk.sync_folder(held.folder)
+    disk.append(held.folder / LOG, lines)
 
 
 def _append(path: Path, committed_bytes: int, chunks: list[bytes]) -> None:

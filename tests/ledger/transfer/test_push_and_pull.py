@@ -2,6 +2,7 @@
 
 import secrets
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import boto3
 import pytest
@@ -56,6 +57,24 @@ def record(folder, steps=3):
 
 def commits(folder):
     return tl.verify(folder).commits
+
+
+def test_overlapping_pushes_give_one_whole_copy(tmp_path, monkeypatch):
+    seal = record(tmp_path / "runs", 30)
+    monkeypatch.setattr(segments, "SEGMENT_BYTES", 1)
+    with ThreadPoolExecutor(4) as threads:
+        gained = list(threads.map(lambda _: tl.push(tmp_path / "runs", tmp_path / "copy"), range(4)))
+    assert tl.verify(tmp_path / "copy", seal=seal).commits == sum(gained) == commits(tmp_path / "runs")
+
+
+def test_an_empty_url_and_an_endpoint_with_no_scheme_are_refused(
+    cli, bucket, endpoint, tmp_path, monkeypatch
+):
+    record(tmp_path / "runs")
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", endpoint.removeprefix("http://"))
+    for url, message in (("", "expected a folder"), (f"s3://{bucket.name}/a", "begins with http://")):
+        outcome = cli("push", tmp_path / "runs", url)
+        assert (outcome.status, message in outcome.err) == (2, True)
 
 
 def test_only_what_is_new_is_copied_and_the_copy_verifies_against_the_seal(cli, url, tmp_path):
