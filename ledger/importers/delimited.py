@@ -11,6 +11,7 @@ from pathlib import Path
 from ledger.errors import BadInput
 
 MAX_FILE_BYTES = 1 << 30
+MAX_NAMED_LINES = 20
 MAX_ROWS = 10_000_000
 MAX_TITLE_ROWS = 100
 
@@ -63,14 +64,21 @@ class Delimited:
         bare = [_SPACED_GROUP.sub("", cell).replace("−", "-") for cell in cells]
         point = self._decimal_mark(bare, lines, what)
         group = "," if point == "." else "."
-        numerals = []
+        numerals, wrong = [], []
         for line, cell, text in zip(lines, cells, bare, strict=True):
             whole, mark, fraction = text.partition(point)
             if group in whole and _GROUPED[group].fullmatch(whole):
                 whole = whole.replace(group, "")
             numerals.append(f"{whole}.{fraction}" if mark else whole)
             if text and (group in whole or not _NUMBER.fullmatch(numerals[-1])):
-                raise self.refusal(line, f"expected {what} such as 12{point}5, found {cell[:80]!r}")
+                wrong.append((line, cell))
+        if wrong:
+            (line, cell), others = wrong[0], [str(line) for line, _ in wrong[1 : MAX_NAMED_LINES + 1]]
+            more = f", and {len(wrong) - 1 - len(others):,} more" if len(wrong) > len(others) + 1 else ""
+            also = (
+                f". Likewise on line{'s' if others[1:] else ''} {', '.join(others)}{more}" if others else ""
+            )
+            raise self.refusal(line, f"expected {what} such as 12{point}5, found {cell[:80]!r}{also}")
         return numerals
 
     def _decimal_mark(self, cells: Sequence[str], lines: Sequence[int], what: str) -> str:

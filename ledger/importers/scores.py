@@ -4,7 +4,7 @@ import math
 import time
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice, product
 from pathlib import Path
@@ -102,7 +102,7 @@ def import_scores(
         cells[key[:3]].append((key, len(run.scores) - before))
     if batches := batcher.finish():
         StreamWriter(folder).commit(batches)
-    if gaps := list(_gaps(runs, held)):
+    if gaps := [*_gaps(runs, held), *_absent_runs(held)]:
         notify(listing(path, gaps))
     return [
         ImportedScores(
@@ -175,6 +175,22 @@ def _gaps(runs: dict[RunKey, Scores], held: dict[RunKey, _Held]) -> Iterator[str
             f"line {line}: {len(unneeded):,} runs are missing scores that no endpoint needs, such as "
             f"{', '.join(_named(pair, runs[key]) for pair in islice(absent, 6))} in {key}"
         )
+
+
+def _absent_runs(keys: Iterable[RunKey]) -> Iterator[str]:
+    """Seeds that some order of a cell has and another lacks. A cell whose orders share no seed is no grid."""
+    cells: dict[tuple[object, ...], dict[tuple[str, ...], list[RunKey]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
+    for key in keys:
+        cells[key[:3]][key.order].append(key)
+    for orders in cells.values():
+        seeds = [{key.seed for key in same} for same in orders.values()]
+        every = set.union(*seeds)
+        for same, own in zip(orders.values(), seeds, strict=True) if set.intersection(*seeds) else ():
+            if lacking := every - own:
+                more = f", and {len(lacking) - 1:,} more of its seeds" if len(lacking) > 1 else ""
+                yield f"the whole run {same[0]._replace(seed=min(lacking))} is missing{more}"
 
 
 def _named(pair: tuple[str, str], scores: Scores) -> str:

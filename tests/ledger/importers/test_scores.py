@@ -66,6 +66,13 @@ def test_a_file_can_grow_but_not_change(tmp_path):
     assert events(tmp_path / "ledger") == before
 
 
+def test_a_missing_run_and_every_bad_number_are_named(tmp_path):
+    _, notice = load(tmp_path, [HEADER, *CLEAN[:-9]])
+    assert "the whole run ewc, age+cap, seed 1, order c>b>a is missing" in notice
+    with pytest.raises(BadInput, match=r"line 2: .*Likewise on lines 3, 4$"):
+        load(tmp_path, [HEADER, *(f"ewc,0,a>b>c,a,{task},n/a," for task in "abc")])
+
+
 def test_a_triangular_file_gets_one_notice(tmp_path):
     kept = [line for line, (_, o, a, t) in zip(CLEAN, GRID, strict=True) if o.index(t) <= o.index(a)]
     _, notice = load(tmp_path, [HEADER, *kept])
