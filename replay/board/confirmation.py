@@ -1,6 +1,8 @@
 """The freeze, the reveal, and the one scoring of the confirmation partition."""
 
+import math
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from learners.workers import WorkerLost
 from ledger.errors import BadInput
 from ledger.events.transport import Freeze, Reveal
 from ledger.store.commits import sha256
+from ledger.store.reader import Ledger
 from ledger.store.writer import StreamWriter, events_as_batches
 from replay.board.examination import examine_confirmation
 from replay.catalogue import Catalogue, Extent, Recorded, events_of, read_events
@@ -49,6 +52,7 @@ def score_confirmation(
     with Workbench(folder, learners=list(experiment.trusted), workers=workers) as bench:
         catalogue, ledger = bench.catalogue, bench.catalogue.ledger
         completed = _completed_runs(catalogue, digest)
+        refuse_revealed(ledger, digest, seeds.values())
         scores = ledger.table("board_score", ["run_id", "partition"]).to_pylist()
         scored = {row["run_id"] for row in scores if row["partition"] == "confirmation"}
         due = [
@@ -75,9 +79,24 @@ def score_confirmation(
                     raise result
 
 
+def refuse_revealed(ledger: Ledger, digest: str, seeds: Collection[int]) -> None:
+    """A plan made after its confirmation words were known may have been tuned to them."""
+    plans = ledger.table("plan", ["digest", "time_ns"]).to_pylist()
+    planned_ns = min((row["time_ns"] for row in plans if row["digest"] == digest), default=math.inf)
+    for row in ledger.table("reveal", ["plan", "seed", "time_ns"]).to_pylist():
+        if row["seed"] in seeds and row["plan"] != digest and row["time_ns"] < planned_ns:
+            raise BadInput(
+                f"{ledger.folder}: an earlier plan has revealed the confirmation_seed {row['seed']}. "
+                "A changed plan needs a new one"
+            )
+
+
 def _completed_runs(catalogue: Catalogue, digest: str) -> list[Recorded]:
     if digest not in catalogue.plans:
-        raise NotFrozen(f"{catalogue.ledger.folder}: does not hold this study's plan; run the study first")
+        raise NotFrozen(
+            f"{catalogue.ledger.folder}: does not hold this study's plan. Run the study first; if you have, "
+            "the file has changed since, perhaps in its confirmation_seed"
+        )
     planned, ended = planned_runs(catalogue.plans[digest], digest), endings(catalogue.ledger)
     if unfinished := planned.keys() - ended.keys():
         raise NotFrozen(

@@ -92,6 +92,22 @@ def test_a_ledger_in_which_a_rule_was_broken_fails_its_check(ledger, tmp_path, e
     assert message in found[check]
 
 
+def test_a_changed_plan_needs_a_new_seed_and_is_not_pooled(ledger, tmp_path, monkeypatch):
+    shutil.copytree(ledger, tmp_path / "ledger")
+    changed = DOCUMENT | {"stages": {"fit": {"methods": ["commutative"], "seeds": [0]}}}
+    with pytest.raises(tl.BadInput, match="has revealed the confirmation_seed"):
+        studies.run(tmp_path, changed)
+    both = studies.run(tmp_path, changed, confirm=False)
+    assert rows(both, "select count(distinct study) as n, max(n_seeds) as seeds from transport_scores") == [
+        {"n": 2, "seeds": 1}
+    ]
+    with pytest.raises(tl.BadInput, match="has revealed the confirmation_seed"):
+        tl.confirm_study(tmp_path / "study.toml", both)
+    monkeypatch.setattr("replay.board.confirmation.refuse_revealed", lambda *_: None)
+    tl.confirm_study(tmp_path / "study.toml", both)
+    assert "revealed before this plan was made" in failing(both)["confirmation"]
+
+
 def test_an_audit_catches_an_edited_confirmation_score(ledger, tmp_path):
     edit = set_value("board_score", "words_right", 99, lambda row: row["partition"] == "confirmation")
     assert forge(ledger, tmp_path / "forged", edit)

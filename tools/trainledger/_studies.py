@@ -1,6 +1,7 @@
 """A study from its file to its seal."""
 
 import re
+import sys
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -24,7 +25,7 @@ from ledger.store.folder import MARKER
 from ledger.store.reader import Folder, Ledger
 from ledger.store.verify import seal
 from ledger.suggest import choose_from
-from replay.board.confirmation import AlreadyScored, NotFrozen, score_confirmation
+from replay.board.confirmation import AlreadyScored, NotFrozen, refuse_revealed, score_confirmation
 from replay.controls import Controls
 
 
@@ -67,6 +68,10 @@ def run_study(
     (parsed, anchor), folder = _read(study, stage), Path(ledger)
     profile = _profile(numerics, device, here=scheduler is None)
     experiment = prepare(parsed, anchor, device)
+    if confirm and _confirmation_seeds(parsed) and (folder / MARKER).exists():
+        refuse_revealed(
+            Ledger(folder), register(experiment.plan).digest, _confirmation_seeds(parsed).values()
+        )
     with (
         Workers(workers or _workers_for(device), profile)
         if scheduler is None
@@ -117,6 +122,9 @@ def _read(study: Folder, stage: str | None = None) -> tuple[Study, Path]:
     """The study, and the folder that its paths are relative to."""
     path = find_study(Path(study))
     parsed = read_study(path)
+    if any(":" in method for each in parsed.stages.values() for method in each.methods):
+        beside = str(path.resolve().parent)
+        sys.path += [] if beside in sys.path else [beside]  # For a learner of the user's own.
     if stage is not None and stage not in parsed.stages:
         raise BadInput(f"{path} has no stage {stage!r}; {choose_from(stage, parsed.stages)}")
     return parsed, path.parent

@@ -13,7 +13,8 @@ with ends as (
 started as (
     select
         run_id, attempt, role, rank, world_size, resume_from, lane_group, lanes, stream, host,
-        study, plan, family, stage, method, cuts, "order", seed, name, config, parent_id, search_id,
+        coalesce(studies.study, run_starts.study) as study,
+        plan, family, stage, method, cuts, "order", seed, name, config, parent_id, search_id,
         row_number() over (partition by run_id, rank order by time_ns, attempt) as number,
         coalesce(ends.status, if(alive, 'running', 'interrupted')) as status,
         reason,
@@ -22,6 +23,7 @@ started as (
     from run_starts
     left join ends using (attempt)
     left join streams using (stream)
+    left join studies using (plan)
 )
 select
     run_id, attempt, number, role, rank, world_size, status, reason, start_ns, end_ns,

@@ -24,6 +24,12 @@ revealed as (
     select plan, family, min(time_ns) as revealed_ns, list(distinct sha256(seed::varchar)) as hashes
     from reveals
     group by plan, family
+),
+foreseen as (
+    select distinct own.plan, own.family, true as known_before
+    from reveals as own
+    join studies using (plan)
+    join reveals as earlier on earlier.seed = own.seed and earlier.plan != own.plan and earlier.time_ns < registered_ns
 )
 select
     run_id, seq,
@@ -32,6 +38,7 @@ select
         when twice or n_freezes > 1 then 'confirmation was scored twice'
         when not coalesce(all_ended and ended_ns <= frozen_ns and frozen_ns <= revealed_ns and revealed_ns <= scored_ns, false)
             then 'confirmation was scored before the freeze'
+        when known_before then 'confirmation was scored twice: its seed was revealed before this plan was made'
         when frozen.digest is distinct from states then 'the final states are not those that were frozen'
         when hashes is distinct from [map_extract_value(committed, family) ->> 'commitment']
             then 'the revealed seed is not the one that the plan committed to'
@@ -41,5 +48,6 @@ left join scored using (attempt)
 left join frozen using (plan)
 left join ended using (plan)
 left join revealed using (plan, family)
+left join foreseen using (plan, family)
 left join (select plan, (document -> '$.study.families')::map(varchar, json) as committed from studies) using (plan)
 where scored_ns is not null or revealed_ns is not null;
