@@ -108,5 +108,10 @@ def _check_endpoints(plan: Plan, methods: Collection[str]) -> None:
             if name not in known and not (group in TASK_ENDPOINTS and task in tasks):
                 choices = [f"{group}:{each}" for each in tasks] if group in TASK_ENDPOINTS else known
                 raise BadInput(f"{place}: unknown endpoint {name!r}; {choose_from(name, choices)}")
+    for name, rule in study.endpoints.items():
+        if rule.floor is not None and name.partition(":")[0] != "final":
+            raise BadInput(
+                f"endpoints.{name}.floor: a floor protects tasks, so set it on final or on final:TASK"
+            )
     for method in set(study.analysis.methods) - set(methods):
         raise BadInput(f"analysis.methods: no stage runs {method!r}; {choose_from(method, methods)}")

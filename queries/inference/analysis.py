@@ -1,5 +1,6 @@
 """From a ledger to its recorded verdicts."""
 
+import math
 from collections.abc import Mapping
 from itertools import groupby
 from typing import Literal
@@ -70,8 +71,8 @@ def analysis_of(
     session: Session, statuses: Mapping[str, str], endpoint: str | None = None, delta: float | None = None
 ) -> AnalysisResult:
     """Works it out, given the contract checks' statuses, and records nothing."""
-    if delta is not None and not delta > 0:
-        raise BadInput(f"a margin δ must be above 0, found {delta}")
+    if delta is not None and not 0 < delta < math.inf:
+        raise BadInput(f"a margin δ must be finite and above 0, found {delta}")
     designs = stage_designs(session)
     if not designs:
         raise BadInput(

@@ -27,6 +27,8 @@ class Facts:
 
     registered: bool = False
     protected: bool = False
+    all_completed: bool = True
+    one_target: bool = True
     priced: bool = False
     failed_checks: list[str] = field(default_factory=list)
     passed_checks: list[str] = field(default_factory=list)
@@ -50,6 +52,8 @@ def gather_facts(session: Session, designs: list[StageDesign], statuses: Mapping
     facts = Facts(
         registered=first.plan is not None,
         priced=offences.pop("commitments", None) is not None,
+        all_completed=offences.pop("unfinished", None) is None,
+        one_target=len(set(targets)) == 1,
         failed_checks=[check for check, status in statuses.items() if status == "fail"],
         passed_checks=[check for check, status in statuses.items() if status == "pass"],
         offences=offences,
@@ -65,5 +69,7 @@ def gather_facts(session: Session, designs: list[StageDesign], statuses: Mapping
     hosts = session.rows(_HOSTS, [first.study])
     own = {row["host"] for row in hosts if row["stage"] in scope["stages"]}  # type: ignore[operator]
     facts.replications = frozenset(design.stage for design in designs if design not in main)
-    facts.elsewhere = facts.replications - {row["stage"] for row in hosts if row["host"] in own}
+    facts.elsewhere = (facts.replications & {row["stage"] for row in hosts}) - {
+        row["stage"] for row in hosts if row["host"] in own
+    }
     return facts

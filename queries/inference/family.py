@@ -93,6 +93,15 @@ def _protected(design: StageDesign, family: str | None) -> dict[str, Reading]:
         for name, reading in _readings(design, family).items()
         if name in wanted or name.partition(":")[0] in wanted
     }
+    present = {*named, *(name.partition(":")[0] for name in named)}
+    for name in (*wanted, *(design.plan.study.endpoints if design.plan else ())):
+        # With no value in any run it stays in the family, as not evaluable.
+        if (
+            design.delta(name)
+            and name not in present
+            and (name in wanted or name.partition(":")[0] in wanted)
+        ):
+            named[name] = Reading(None, None)
     return {name: reading for name, reading in named.items() if design.delta(name)} or named
 
 
@@ -126,7 +135,7 @@ def _primary(design: StageDesign, family: str | None, endpoint: str, reading: Re
         for other in design.methods if "method" in kinds else ():
             rival = Cell(family, other, "none")
             if rival in cells and other not in design.targets[: number + 1] and _has(rival, endpoint):
-                sides = (*_mean_over(design, cell, orders, 1), *_mean_over(design, rival, orders, -1))
+                sides = _sides(design, cell, rival, orders)
                 yield Contrast("method", endpoint, reading, cell, sides, method_b=other)
     for control, pairs in controls.items():
         yield from (_order_contrast("control_order", endpoint, reading, control, *pair) for pair in pairs)
@@ -146,6 +155,23 @@ def _order_contrast(kind: str, endpoint: str, reading: Reading, cell: Cell, a: s
     )
 
 
-def _mean_over(design: StageDesign, cell: Cell, orders: set[str], sign: int) -> list[Term]:
-    own = [order for order in design.cells[cell] if order in orders] or list(design.cells[cell])
-    return [Term(sign / len(own), cell, order) for order in own]
+def _sides(design: StageDesign, cell: Cell, rival: Cell, crossed: set[str]) -> tuple[Term, ...]:
+    """Each method's mean over the same orders, or an order's effect would pass for the method's.
+
+    If they share none, the terms name runs that do not exist, and the contrast is not evaluable.
+    """
+    bound = [set(design.cells[each]) for each in (cell, rival) if not _sets_own_order(each)] or [crossed]
+    shared = set.intersection(*bound)
+    orders = sorted(shared & crossed or shared or bound[0])
+    terms = []
+    for each, sign in ((cell, 1), (rival, -1)):
+        held = design.cells[each]
+        own = (
+            ([order for order in held if order in orders] or list(held)) if _sets_own_order(each) else orders
+        )
+        terms += [Term(sign / len(own), each, order) for order in own]
+    return tuple(terms)
+
+
+def _sets_own_order(cell: Cell) -> bool:
+    return cell.method == "joint" or str(cell.method).endswith("_curriculum")

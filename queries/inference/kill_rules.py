@@ -128,7 +128,7 @@ def null_suffices(evidence: Evidence) -> Ruling:
     for each in evidence.main:
         if each.kind == "method" and each.delta and each.direction:
             by_null[each.method, each.method_b].append(each)
-    if len({target for target, _ in by_null}) != 1:
+    if not by_null or not evidence.facts.one_target:
         return "not_evaluable", "it needs method contrasts with a margin δ, and one method under test"
     rulings = {null: _suffices(same, evidence.facts) for (_, null), same in by_null.items()}
     for verdict in ("triggered", "not_evaluable", "passed"):
@@ -176,10 +176,14 @@ def selection(evidence: Evidence) -> Ruling:
 
 
 def harm(evidence: Evidence) -> Ruling:
-    missing = "the plan sets no floor and no ceiling"
-    return _factual(
-        "harm", evidence.facts, evidence.facts.protected, missing, "no run crossed a floor or a ceiling"
+    facts = evidence.facts
+    missing = (
+        "some runs under test did not complete"
+        if facts.protected
+        else "the plan sets no floor and no ceiling"
     )
+    evaluable = facts.protected and facts.all_completed
+    return _factual("harm", facts, evaluable, missing, "no run crossed a floor or a ceiling")
 
 
 @_needs_effects

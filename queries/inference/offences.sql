@@ -1,6 +1,6 @@
 -- One row per kill rule that plain facts trigger in the study $study, with one example of the evidence.
 -- $stages are its confirmation stages and $targets the methods under test. The extra row `commitments`
--- is there if those methods made any.
+-- is there if those methods made any, and `unfinished` if a run that `harm` covers did not complete.
 with studied as materialized (
     select run_id, plan, stage, method, cuts, role, status, reason, search_id, parent_id, start_ns
     from runs
@@ -52,6 +52,8 @@ found as (
     where not coalesce(macs > 0 and (not reversible or (checkpoint_bytes > 0 and review_macs > 0)), false)
     union all
     select 'commitments', run_id from committed
+    union all
+    select 'unfinished', run_id from claimed where cuts = 'none' and status != 'completed'
 )
 select rule, min(evidence) || if(count(*) > 1, ' (and ' || count(*) - 1 || ' more)', '') as evidence
 from found

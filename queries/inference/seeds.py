@@ -41,13 +41,17 @@ def seeds_for(sd: float, delta: float, alpha: float, contrasts: int, power: floa
         reach = float(t_quantile(alpha / contrasts, seeds) + t_quantile(1 - power, seeds))
         return reach * sd / math.sqrt(seeds) <= delta
 
+    if not enough(MAX_SEEDS):
+        raise BadInput(
+            f"a δ of {delta:g} against a deviation of {sd:.3g} would take over {MAX_SEEDS:,} seeds"
+        )
     return bisect_left(range(MAX_SEEDS), True, lo=WANTED_SEEDS, key=enough)
 
 
 def seeds_needed(ledger: Folder, *, delta: float | None = None, power: float = 0.8) -> list[SeedsNeeded]:
     """A row for each kind of contrast and endpoint in the screens. `delta` is for those with no margin."""
-    if not 0 < power < 1 or (delta is not None and not delta > 0):
-        raise BadInput(f"expected a power between 0 and 1 and a δ above 0, found {power} and {delta}")
+    if not 0 < power < 1 or (delta is not None and not 0 < delta < math.inf):
+        raise BadInput(f"expected a power between 0 and 1 and a finite δ above 0, found {power} and {delta}")
     with Session(ledger, keep=SHARED_VIEWS) as session:
         designs = stage_designs(session)
         gather_values(session)

@@ -8,6 +8,11 @@ import pytest
 from scipy import stats
 
 import trainledger as tl
+from queries.inference.analysis import SHARED_VIEWS
+from queries.inference.design import stage_designs
+from queries.inference.facts import gather_facts
+from queries.inference.testing import gather_values
+from queries.session import Session
 from tests import studies
 from tests.forging import drop_rows, forge, set_value
 from tests.studies import rows
@@ -85,6 +90,45 @@ def test_zero_constant_and_missing_differences(tmp_path):
     assert (zero.status, zero.p_adjusted, zero.low, zero.high) == ("ok", 1, 0, 0)
     assert (constant.status, constant.p_adjusted, constant.low) == ("no_variance", None, None)
     assert (missing.status, missing.n_seeds, missing.estimate) == ("not_evaluable", 9, None)
+
+
+def test_methods_are_compared_only_on_orders_that_both_ran(tmp_path):
+    ran = {"ewc": ORDERS[:2], "der": ORDERS[1:3], "sgd": ORDERS[4:]}
+    lines = [
+        f"{method},{seed},{order},{order[-1]},{task},{noise(order, task, seed) + 0.1 * ORDERS.index(order) + lead}\n"
+        for lead, (method, orders) in zip((0.03, 0, 0), ran.items(), strict=True)
+        for order in orders
+        for seed in range(4)
+        for task in "abc"
+    ]
+    (tmp_path / "scores.csv").write_text("method,seed,order,after,task,score\n" + "".join(lines))
+    tl.import_scores(tmp_path / "scores.csv", tmp_path / "ledger", notify=lambda notice: None)
+    result = tl.analyze(tmp_path / "ledger", delta=0.02)
+    found = {(each.method, each.method_b): each for each in result.contrasts if each.endpoint == "final:a"}
+    assert found["der", "ewc"].estimate == pytest.approx(-0.03)
+    assert found["der", "sgd"].status == found["ewc", "sgd"].status == "not_evaluable"
+
+
+def test_a_family_that_diverged_stays_in_the_analysis(tmp_path):
+    document = studies.tables(["sequential"], studies.ORDERS[:2], range(2), training={"lr": 1e20})
+    document["endpoints"] = {"final": {"delta": 0.02, "floor": 0.6}}
+    result = tl.analyze(studies.run(tmp_path, document))
+    assert {(each.label, each.status) for each in result.contrasts} == {("confirmatory", "not_evaluable")}
+    assert verdicts(result)["harm"] == verdicts(result)["no_effect"] == "not_evaluable"
+    with pytest.raises(tl.BadInput, match="set it on final"):
+        studies.run(tmp_path, document | {"endpoints": {"worst_final": {"floor": 0.6}}})
+
+
+def test_a_changed_plan_is_not_replicated_by_its_own_host(tmp_path):
+    document = studies.tables(["sequential"], studies.ORDERS[:2], [0], {"role": "confirmation"})
+    document["stages"]["again"] = document["stages"]["screen"] | {"role": "replication", "seeds": [1]}
+    for delta in (0.01, 0.02):
+        ledger = studies.run(tmp_path, document | {"endpoints": {"final": {"delta": delta}}})
+    assert len(rows(ledger, "select distinct study from attempts")) == 2
+    with Session(ledger, keep=SHARED_VIEWS) as session:
+        gather_values(session)
+        facts = gather_facts(session, stage_designs(session)[2:], {})
+    assert (facts.replications, facts.elsewhere) == ({"again"}, set())
 
 
 @pytest.fixture(scope="module")

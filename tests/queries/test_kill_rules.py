@@ -70,6 +70,8 @@ CASES = [
     ("harm", "triggered", [], {"protected": True, "offences": {"harm": "why"}}),
     ("harm", "passed", [], {"protected": True}),
     ("harm", "not_evaluable", [], {}),
+    ("harm", "not_evaluable", [], {"protected": True, "all_completed": False}),
+    ("null_suffices", "not_evaluable", [rival("beyond")], {"one_target": False}),
     ("replication", "triggered", [EFFECT, contrast("inside", family="g")], {}),
     ("replication", "triggered", [*BOTH_FAMILIES, contrast("opposite", stage="again")], ABROAD),
     ("replication", "passed", BOTH_FAMILIES + AGAIN, ABROAD),
