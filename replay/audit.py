@@ -1,5 +1,6 @@
 """Auditing a ledger."""
 
+import shlex
 import warnings
 from collections.abc import Iterator, Sequence
 
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from learners.numerics import portable_exists
 from learners.study.runner import Progress
+from learners.workers import WorkerLost
 from ledger import keyed
 from ledger.errors import BadInput
 from ledger.store.reader import Folder
@@ -44,6 +46,8 @@ def audit(
     verify(ledger)
     with Workbench(ledger, data, learners, workers, launcher) as bench:
         chosen = choose_runs(bench.catalogue, [runs] if isinstance(runs, str) else runs, sample, seed)
+        if launcher:
+            _try_launcher(bench, chosen[0], launcher)
         if block is None:
             findings = _audit_runs(bench, chosen, progress)
         else:
@@ -54,11 +58,22 @@ def audit(
         warnings.warn(
             f"{len(unfinished):,} planned runs have not ended, in stages that have begun", stacklevel=2
         )
+    for study, stage, number in bench.supplies.expectations.stages_not_begun():
+        warnings.warn(
+            f"{study} plans a stage {stage!r}, and none of its {number:,} runs is here", stacklevel=2
+        )
     for run_id in unfinished if not runs and sample is None else ():
         findings.setdefault(run_id, Finding(run_id, "inconclusive", "it was planned, but never began"))
     for omission in () if runs else bench.supplies.expectations.omissions():
         findings[omission.run_id] = omission
     return list(findings.values())
+
+
+def _try_launcher(bench: Workbench, run_id: str, launcher: Sequence[str]) -> None:
+    try:
+        bench.pool(profile_for(bench.catalogue.lineage(run_id))).call(_processor, None, None)
+    except WorkerLost as error:
+        raise BadInput(f"cannot start a worker under {shlex.join(launcher)!r}: {error}") from None
 
 
 def _with_processor(bench: Workbench, findings: dict[str, Finding]) -> dict[str, Finding]:
@@ -151,5 +166,6 @@ def _audit_block(bench: Workbench, run_id: str, block: int) -> Finding:
         return Finding(run_id, "not_replayable", str(reason))
     except BadInput:
         return Finding(run_id, "not_replayable", f"it has no block {block}")
-    job = BlockRerun(recorded, before, bench.catalogue.extents([recorded.attempt]))
+    others = [each.attempt.id for each in bench.catalogue.runs[run_id] if each is not recorded]
+    job = BlockRerun(recorded, before, bench.catalogue.extents([recorded.attempt]), others)
     return bench.pool(profile_for(recorded)).call(reexecute_block, experiment, job)

@@ -14,20 +14,23 @@ from replay.compare import Row, histories
 from replay.reexecution import NOWHERE, Collector
 from replay.verdicts import Finding, judge
 
+_POSITIONED = "block", "block_end", "checkpoint", "evaluation"
+
 
 @dataclass(frozen=True)
 class BlockRerun:
     recorded: Recorded
     before: StoredState
     extents: list[Extent]
+    other_attempts: list[int]
 
 
 @torch.no_grad()
 def reexecute_block(experiment: Experiment, job: BlockRerun) -> Finding:
     """It checks the initial image too, since a chain of true blocks could start from a doctored one."""
     attempt, position = job.recorded.attempt, job.before.position + 1
-    (history,) = histories(read_events(job.extents, [attempt]), [attempt], {0})
-    history = [row for row in history if row["attempt"] == attempt.id and row["seq"] is not None]
+    (named,) = histories(read_events(job.extents, [attempt], job.other_attempts), [attempt], {0})
+    history = [row for row in named if row["attempt"] == attempt.id and row["seq"] is not None]
     blocks = {row["position"]: row for row in history if row["kind"] == "block"}
     if position not in blocks:
         return Finding(attempt.run_id, "not_replayable", f"it has no block {position}")
@@ -50,6 +53,12 @@ def reexecute_block(experiment: Experiment, job: BlockRerun) -> Finding:
     prologue_end = 2 if transplanted else min(row["seq"] for row in blocks.values())
     span = range(blocks[position]["seq"], _end_of(history, blocks[position]))
     theirs = [row for row in history if row["seq"] < prologue_end or row["seq"] in span]
+    # The views find a block's scores and states by their position, wherever they lie.
+    compared = set(map(id, theirs))
+    for row in named:
+        if row["kind"] in _POSITIONED and row["position"] == position and id(row) not in compared:
+            detail = f"a {row['kind']} event claims block {position}, but lies outside it"
+            return Finding(attempt.run_id, "mismatch", detail, row["seq"], row["kind"])
     finding = judge(
         attempt.run_id, attempt.id, theirs, own, job.recorded.environment, collector.environment()
     )

@@ -1,5 +1,6 @@
 """Where two runs part, and whether their data, their initialisation or their arithmetic did so first."""
 
+import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
@@ -9,14 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ledger.errors import CorruptLedger
 from ledger.store.reader import Folder, Ledger
 from replay.catalogue import Catalogue, Recorded, read_events
 from replay.compare import Row, brief, differing_fields, unequal_rows
 
 Cause = Literal["initialisation", "data", "arithmetic", "work", "length"]
 
-TIMINGS = ("*time*", "*second*", "*_s", "*_ms", "*_ns", "*_sec")
-"""Logged names that measure the machine and not the run."""
+_TIMING = re.compile(
+    r"(?<![a-z])((run|wall)?time|timestamp|timing|sec(ond)?s|per.sec(ond)?|duration|elapsed)(?![a-z])|[_/]([mun]?s|sec)$"
+)
 
 _LABELS = {"run_start", "environment", "transplant"}
 _PLACEMENT = ["run_id", "attempt", "seq", "time_ns"]
@@ -51,6 +54,12 @@ class Side(NamedTuple):
         return {each.attempt.start.rank for each in self.catalogue.runs[self.run_id]}
 
 
+def is_left_out(name: str, ignore: Sequence[str]) -> bool:
+    """Timings measure the machine and not the run. They are known by whole words, unlike `sentiment`."""
+    words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    return bool(_TIMING.search(words)) or any(fnmatchcase(name.lower(), each.lower()) for each in ignore)
+
+
 def diff(
     ledger: Folder,
     run: str,
@@ -68,7 +77,7 @@ def diff(
 def first_parting(one: Side, other: Side, ignore: Sequence[str]) -> Parting | None:
     partings = []
     for rank in sorted(one.ranks | other.ranks):
-        ours, theirs = (_events(side, rank, (*TIMINGS, *ignore)) for side in (one, other))
+        ours, theirs = (_events(side, rank, ignore) for side in (one, other))
         found = [
             each
             for tag in sorted(ours.keys() | theirs.keys())
@@ -88,7 +97,8 @@ def _events(side: Side, rank: int, ignore: Sequence[str]) -> dict[str, pa.Table]
         redone_from = min((step for step in later if step is not None), default=None)
         attempt = recorded.attempt
         for tag, table in read_events(side.catalogue.extents([attempt]), [attempt]).items():
-            table = table.filter(pc.field("attempt") == attempt.id).sort_by("seq")
+            own = (pc.field("attempt") == attempt.id) & (pc.field("run_id") == side.run_id)
+            table = table.filter(own).sort_by("seq")
             if redone_from is not None and "step" in table.column_names:
                 table = table.filter((pc.field("step") < redone_from) | pc.field("step").is_null())
             repeated = (tag == "run_end" and later) or (tag == "checkpoint" and 0 < number < len(lineage) - 1)
@@ -101,17 +111,14 @@ def _events(side: Side, rank: int, ignore: Sequence[str]) -> dict[str, pa.Table]
 
 
 def _each_scalar(table: pa.Table, ignore: Sequence[str]) -> pa.Table:
-    table = table.filter(
-        pc.equal(pc.list_value_length(table["names"]), pc.list_value_length(table["values"]))
-    )
+    if not pc.all(
+        pc.equal(*map(pc.list_value_length, (table["names"], table["values"]))), skip_nulls=False
+    ).as_py():
+        raise CorruptLedger(f"run {table['run_id'][0]} logs a different number of names and of values")
     names = pc.list_flatten(table["names"]).cast(pa.string())
     flat = table.select([*_PLACEMENT, "step"]).take(pc.list_parent_indices(table["names"]))
     flat = flat.append_column("name", names).append_column("value", pc.list_flatten(table["values"]))
-    skipped = [
-        name
-        for name in names.unique().to_pylist()
-        if any(fnmatchcase(str(name).lower(), each.lower()) for each in ignore)
-    ]
+    skipped = [name for name in names.unique().to_pylist() if is_left_out(str(name), ignore)]
     return flat.filter(~pc.field("name").isin(pa.array(skipped, pa.string())))
 
 

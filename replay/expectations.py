@@ -112,6 +112,13 @@ class Expectations:
         ):
             yield Finding(run_id, "mismatch", "it has events, but no start", 0, "run_start")
 
+    def stages_not_begun(self) -> list[tuple[str | None, str, int]]:
+        """Each one's study, name and number of runs."""
+        stages = {run_id: (start.plan, start.study, start.stage) for run_id, start in self.planned.items()}
+        begun = {stage for run_id, stage in stages.items() if run_id in self._catalogue.runs}
+        waiting = Counter(stage for stage in stages.values() if stage not in begun)
+        return [(study, stage, number) for (_, study, stage), number in waiting.items() if stage]
+
     def unfinished(self) -> list[str]:
         """The planned runs that have not ended, in stages that have begun."""
         runs = self._catalogue.runs

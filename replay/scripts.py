@@ -7,14 +7,21 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from ledger.errors import BadInput
 from ledger.jobs.run import REDIRECT_VARIABLE
 from ledger.store.folder import create_ledger
 from ledger.store.reader import Folder, Ledger
 from ledger.store.verify import verify
-from replay.catalogue import Catalogue
-from replay.diff import TIMINGS, Parting, Side, first_parting
+from replay.catalogue import Catalogue, read_events
+from replay.compare import brief
+from replay.diff import Parting, Side, first_parting, is_left_out
 from replay.verdicts import Finding
+
+_CLAIMS = "method", "cuts", "order", "seed"
 
 
 def audit_script(ledger: Folder, run: str, command: Sequence[str], *, ignore: Sequence[str] = ()) -> Finding:
@@ -60,9 +67,7 @@ def _likeliest(recorded: Side, again: Catalogue) -> list[str]:
 def _compared(recorded: Side, again: Side, ignore: Sequence[str], status: int) -> Finding:
     parting = first_parting(recorded, again, ignore)
     if parting is None:
-        return Finding(
-            recorded.run_id, "exact", f"logged names like {', '.join((*TIMINGS, *ignore))} were not compared"
-        )
+        return _beyond_events(recorded, again, ignore)
     where = "" if parting.step is None else f" at step {parting.step}"
     tensor = (
         f"; the first tensor to differ is {parting.part}, seen at step {parting.part_step}"
@@ -79,7 +84,50 @@ def _compared(recorded: Side, again: Side, ignore: Sequence[str], status: int) -
         return Finding(
             recorded.run_id, "inconclusive", f"{detail}; it ran on another processor or versions", *place
         )
-    return Finding(recorded.run_id, "mismatch", detail, *place)
+    hint = (
+        ". A script that sets no seed differs in this way too"
+        if parting.cause in ("initialisation", "data")
+        else ""
+    )
+    return Finding(recorded.run_id, "mismatch", detail + hint, *place)
+
+
+def _beyond_events(recorded: Side, again: Side, ignore: Sequence[str]) -> Finding:
+    """The verdict once the attempts' events agree: `runs` also shows labels, and the views any stray event."""
+    run_id, catalogue = recorded.run_id, recorded.catalogue
+    attempts = [each.attempt for each in catalogue.runs[run_id]]
+    events = read_events(catalogue.extents(attempts), attempts)
+    ids = pa.array([each.id for each in attempts], pa.int64())
+    for tag, table in events.items():
+        if not pc.all(pc.is_in(table["attempt"], ids), min_count=0).as_py():
+            return Finding(
+                run_id, "mismatch", f"it has a {tag} event from an attempt that never began", None, tag
+            )
+    claimed, found = attempts[-1].start, again.catalogue.runs[again.run_id][-1].attempt.start
+    for label in _CLAIMS:
+        if (ours := getattr(claimed, label)) != (theirs := getattr(found, label)):
+            detail = f"its {label} is {brief(ours)}, but the command's is {brief(theirs)}"
+            return Finding(run_id, "mismatch", detail, 0, "run_start")
+    one, other = _settings(claimed.config), _settings(found.config)
+    for key in sorted(one.keys() | other.keys()):
+        if one.get(key) != other.get(key) and not is_left_out(key, ignore):
+            detail = (
+                f"its events agree, but its config has {key} = {brief(one.get(key))} against the command's "
+                f"{brief(other.get(key))}. If that is only a path or a date, pass --ignore {shlex.quote(key)}"
+            )
+            return Finding(run_id, "inconclusive", detail, 0, "run_start")
+    logged = (
+        pc.list_flatten(events["scalars"]["names"]).cast(pa.string()).unique() if "scalars" in events else []
+    )
+    skipped = sorted(name for name in map(str, logged) if is_left_out(name, ignore))
+    return Finding(run_id, "exact", f"not compared: {', '.join(skipped)}" if skipped else None)
+
+
+def _settings(config: str | None) -> dict[str, object]:
+    try:
+        return msgspec.json.decode(config or "{}", type=dict[str, object])
+    except (msgspec.DecodeError, RecursionError):
+        return {"config": config}
 
 
 def _may_be_the_machine(parting: Parting, *sides: Side) -> bool:

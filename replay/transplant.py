@@ -9,12 +9,12 @@ from learners.engine.attempts import Attempt
 from learners.engine.execute import StoredState, execute_from
 from learners.engine.experiment import Experiment
 from learners.engine.recorder import Recorder
-from learners.study.runner import own_stream
+from learners.study.runner import endings, own_stream
 from ledger.environment import this_environment
 from ledger.errors import BadInput
 from ledger.events.controls import Transplant
 from ledger.events.runs import Environment
-from ledger.store.reader import Folder
+from ledger.store.reader import Folder, Ledger
 from ledger.store.verify import seal
 from ledger.store.writer import new_attempt
 from ledger.transfer.mirror import writable
@@ -50,8 +50,7 @@ def transplant(
     """
     if control not in (None, "zeroed", "shuffled"):
         raise BadInput(f"a transplant's control is 'zeroed' or 'shuffled', found {control!r}")
-    folder = writable(ledger, into).resolve()
-    with Workbench(folder, data, learners, workers=1) as bench:
+    with Workbench(ledger, data, learners, workers=1) as bench:
         donor, recipient = map(bench.catalogue.find, (donor, recipient))
         host = bench.catalogue.lineage(recipient)
         names = {row["part"] for rows in bench.states.boundaries(host).values() for row in rows}
@@ -59,9 +58,12 @@ def transplant(
             donor, recipient, at, matching_parts([parts] if isinstance(parts, str) else parts, names), control
         )
         run_id, start = transplant_start(host.attempt.start, event)
-        if not any(each.end for each in bench.catalogue.runs.get(run_id, ())):
-            attempt = Attempt(run_id, new_attempt(), start)
-            operation = _Operation(folder, attempt, this_environment(), event, bench.states.grafted(event))
+        state = bench.states.grafted(event)
+        folder = writable(ledger, into).resolve()  # Only now, so that a refusal leaves no copy.
+        if run_id not in endings(Ledger(folder)):
+            operation = _Operation(
+                folder, Attempt(run_id, new_attempt(), start), this_environment(), event, state
+            )
             bench.pool(profile_for(host)).call(_operate, bench.supplies.experiment(host), operation)
     seal(folder)
     return run_id

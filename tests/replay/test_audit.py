@@ -5,7 +5,7 @@ import pytest
 import trainledger as tl
 from ledger.events import KINDS
 from tests import studies
-from tests.forging import drop_rows, forge, set_value
+from tests.forging import drop_rows, forge, insert_rows, set_value
 from tests.studies import rows
 
 
@@ -91,3 +91,24 @@ def test_a_run_must_start_as_its_plan_says(ledger, tmp_path, column, value):
     (caught,) = tl.audit(tmp_path / "forged", runs=[run_id])
     assert caught.verdict == "mismatch"
     assert f"{column} is {value!r}, but the plan says" in caught.detail
+
+
+@pytest.mark.parametrize("changes", [{"seq": 100_000}, {"seq": None}, {"attempt": 1}])
+def test_a_block_audit_finds_a_score_that_claims_the_block_from_outside(ledger, tmp_path, changes):
+    run_id = rows(ledger, "select min(run_id) as id from runs where method = 'sequential'")[0]["id"]
+    edit = insert_rows("evaluation", lambda row: (row["run_id"], row["position"]) == (run_id, 4), **changes)
+    assert forge(ledger, tmp_path / "forged", edit)
+    verdicts = [tl.audit(tmp_path / "forged", runs=[run_id], block=block)[0].verdict for block in (3, 4)]
+    assert verdicts == ["exact", "mismatch"]
+
+
+def test_a_stage_that_is_wholly_missing_gets_a_notice(tmp_path):
+    document = studies.tables(["sequential"], studies.ORDERS[:2], [0])
+    document["stages"]["later"] = document["stages"]["screen"] | {"seeds": [1]}
+    with pytest.warns(UserWarning, match="stage 'later', and none of its 2 runs"):
+        tl.audit(studies.run(tmp_path, document, stage="screen"))
+
+
+def test_a_launcher_that_starts_no_worker_is_bad_input(ledger, real_workers):
+    with pytest.raises(tl.BadInput, match="cannot start a worker under 'false'"):
+        tl.audit(ledger, sample=1, launcher=["false"])

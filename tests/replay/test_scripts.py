@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import trainledger as tl
-from tests.forging import forge, set_value
+from tests.forging import forge, insert_rows, set_value
 from tests.studies import rows
 
 SCRIPT = """
@@ -20,7 +20,7 @@ model = torch.nn.Sequential(torch.nn.Linear(5, 4), torch.nn.ReLU(), torch.nn.Lin
 optimizer = torch.optim.SGD(model.parameters(), 0.1)
 torch.seed() if options["shuffle"] is None else torch.manual_seed(options["shuffle"])
 loaders = [torch.utils.data.DataLoader(data, 4, shuffle=shuffle) for shuffle in (False, True)]
-with tl.start_run("runs") as run:
+with tl.start_run("runs", seed=0, config={"lr": 0.1}) as run:
     tl.watch(run, model, optimizer, checkpoint_every=5)
     for step, (x, y) in zip(range(options["steps"]), (batch for loader in loaders for batch in loader)):
         optimizer.param_groups[0]["lr"] = 0.1 if step < 3 else options["late_lr"]
@@ -28,7 +28,7 @@ with tl.start_run("runs") as run:
         loss = torch.nn.functional.cross_entropy(model(x), y)
         loss.backward()
         optimizer.step()
-        run.log(step, {"loss": loss, "step_time": time.time()})
+        run.log(step, {"loss": loss, "step_time": time.time(), "sentiment": 0.5})
 """
 
 
@@ -78,16 +78,48 @@ def test_an_unseeded_loader_differs_in_its_data_at_the_first_step_where_it_does(
     assert "differs first in its data at step 6" in finding.detail
 
 
-@pytest.mark.parametrize(("processor", "verdict"), [(None, "mismatch"), ("another", "inconclusive")])
-def test_other_arithmetic_is_inconclusive_only_on_another_machine(train, monkeypatch, processor, verdict):
-    run_id = train(late_lr=0.2)
-    own = rows("runs", "select processor from environments")[0]["processor"]
-    forge("runs", "claimed", set_value("environment", "processor", processor or own))
-
+@pytest.fixture
+def audit_here(train, monkeypatch):
     def in_this_process(command, env, **_):
         with monkeypatch.context() as patch:
             patch.setattr("os.environ", env)
             return type("Done", (), {"returncode": 0 * len(train())})
 
     monkeypatch.setattr("replay.scripts.subprocess", type("Module", (), {"run": in_this_process}))
-    assert tl.audit_script("claimed", run_id, ["train"]).verdict == verdict
+    return lambda ledger, run_id, **options: tl.audit_script(ledger, run_id, ["train"], **options)
+
+
+@pytest.mark.parametrize(("processor", "verdict"), [(None, "mismatch"), ("another", "inconclusive")])
+def test_other_arithmetic_is_inconclusive_only_on_another_machine(train, audit_here, processor, verdict):
+    run_id = train(late_lr=0.2)
+    own = rows("runs", "select processor from environments")[0]["processor"]
+    forge("runs", "claimed", set_value("environment", "processor", processor or own))
+    assert audit_here("claimed", run_id).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("edit", "verdict", "detail"),
+    [
+        (
+            set_value("scalars", "values", lambda row: [row["values"][0], 0, 0.5]),
+            "exact",
+            "not compared: step_time",
+        ),
+        (set_value("scalars", "values", lambda row: [*row["values"][:2], 0.9]), "mismatch", "sentiment"),
+        (insert_rows("update", lambda row: row["step"] == 3, attempt=1), "mismatch", "never began"),
+        (set_value("run_start", "seed", 7), "mismatch", "its seed is 7"),
+        (set_value("run_start", "config", '{"lr":5}'), "inconclusive", "lr = 5"),
+    ],
+)
+def test_only_timings_of_a_job_can_be_altered(train, audit_here, edit, verdict, detail):
+    run_id = train()
+    assert forge("runs", "forged", edit)
+    finding = audit_here("forged", run_id)
+    assert (finding.verdict, detail in finding.detail) == (verdict, True)
+
+
+def test_names_that_do_not_pair_with_values_are_corrupt(train, audit_here):
+    run_id = train()
+    forge("runs", "forged", insert_rows("scalars", lambda row: row["step"] == 3, names=["accuracy"]))
+    with pytest.raises(tl.CorruptLedger, match="different number of names"):
+        audit_here("forged", run_id)
