@@ -13,7 +13,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -43,6 +43,7 @@ class Cluster:
         self._profile, self._token = profile, secrets.token_hex(8)
         self._inbox = self._dask.Queue(f"trainledger-{self._token}", self._client)
         self._streams: dict[str, Stream] = {}
+        self._pending: dict[Any, Any] = {}
         if not self._client.nthreads():
             warnings.warn(
                 f"the cluster at {address} has no workers yet; the runs will wait for some", stacklevel=2
@@ -57,10 +58,21 @@ class Cluster:
 
     def __exit__(self, *_: object) -> None:
         with suppress(OSError, TimeoutError):
+            self._client.cancel(list(self._pending))  # First, or a queued task would start a new process.
             self._client.run(_dismiss, self._token, on_error="ignore")
         self._client.close()
 
     def map(
+        self, function: Callable[[Any, Job], Result], shared: Any, jobs: Iterable[Job]
+    ) -> Iterator[tuple[Job, Result | WorkerLost]]:
+        try:
+            yield from self._map(function, shared, jobs)
+        except (self._dask.comm.CommClosedError, ConnectionError, CancelledError):
+            raise WorkerLost(
+                "the Dask scheduler was lost. The same command will do only what is missing"
+            ) from None
+
+    def _map(
         self, function: Callable[[Any, Job], Result], shared: Any, jobs: Iterable[Job]
     ) -> Iterator[tuple[Job, Result | WorkerLost]]:
         with warnings.catch_warnings(
@@ -68,7 +80,9 @@ class Cluster:
         ):  # Large, but unlike scattered data it survives a lost worker.
             payload = self._client.submit(bytes, pickle.dumps((function, shared)), pure=False)
         task = _Task(self._token, self._profile, self._inbox.name)
-        pending = {self._client.submit(task, payload, pickle.dumps(job), pure=False): job for job in jobs}
+        pending = self._pending = {
+            self._client.submit(task, payload, pickle.dumps(job), pure=False): job for job in jobs
+        }
         while pending:
             time.sleep(_POLL_INTERVAL_S)
             done = [future for future in pending if future.done()]
@@ -115,6 +129,10 @@ class _Task:
     def __call__(self, payload: bytes, job: bytes) -> object:
         dask, key = require("distributed", "dask"), (self._token, threading.get_ident())
         if key not in _outposts:
+            for left in [
+                each for each in _outposts if each[1] == key[1]
+            ]:  # By a coordinator that was killed.
+                _outposts.pop(left).close()
             _outposts[key] = _Outpost(self._profile, payload)
         outpost, outbox = _outposts[key], dask.Queue(self._queue_name, dask.get_client())
         with ThreadPoolExecutor(1) as thread:
