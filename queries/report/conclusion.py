@@ -24,24 +24,35 @@ def conclusion(
     verdicts: Sequence[KillVerdict],
 ) -> list[str]:
     confirmatory = [each for each in contrasts if each.label == "confirmatory"]
-    sentences = []
+    census = session.rows(sql_of("census"))
+    sentences = list(_mostly_failed(census))
     if failed_checks:
         sentences.append(
             f"No confirmatory conclusion can be drawn: these contract checks failed: {listed(failed_checks)}."
         )
     for study in dict.fromkeys(each.study for each in confirmatory if not failed_checks):
         sentences += _confirmed(study, confirmatory, [each for each in verdicts if each.study == study])
-    if not confirmatory:
-        sentences += _explored(session.rows(sql_of("order_overview")))
+    confirmed = {each.study for each in confirmatory}
+    explored = [row for row in session.rows(sql_of("order_overview")) if row["study"] not in confirmed]
+    sentences += _explored(explored, len({*confirmed, *grouped(explored, "study")}) > 1)
     if any(each.low == -math.inf for each in contrasts):
         sentences.append("There are too few seeds for finite simultaneous intervals.")
-    census = session.rows(sql_of("census"))
     return [
         *sentences,
         *_board(session.rows(sql_of("board_scores"))),
         *_losses(session.rows(sql_of("last_losses")) if "job" in grouped(census, "role") else []),
         _census(census),
     ]
+
+
+def _mostly_failed(census: list[Row]) -> Iterator[str]:
+    planned = [row for row in census if row["role"] == "planned"]
+    failed, total = (
+        sum(row["runs"] for row in planned if row["status"] == "failed"),
+        sum(row["runs"] for row in planned),
+    )
+    if failed >= total / 2 > 0:
+        yield f"{failed:,} of the {total:,} planned runs failed, so what follows rests on the rest."
 
 
 def _confirmed(
@@ -76,14 +87,16 @@ def _confirmed(
         yield "The claim under test passes all ten kill rules."
 
 
-def _explored(cells: list[Row]) -> Iterator[str]:
+def _explored(cells: list[Row], several_studies: bool) -> Iterator[str]:
     if not cells:
         return
-    several = len(grouped(cells, "study", "family", "stage")) > 1
+    several = len(grouped(cells, "family", "stage")) > 1
     tested = [cell for cell in cells if cell["p"] is not None]
-    moved = listed(
-        sorted({str(cell["method"] or "these runs") for cell in tested if cell["p"] * len(tested) <= _ALPHA})
-    )
+
+    def name(cell: Row) -> str:
+        return f"{cell['method'] or 'these runs'}{f' in {study}' if (study := cell['study']) and several_studies else ''}"
+
+    moved = listed(sorted({name(cell) for cell in tested if cell["p"] * len(tested) <= _ALPHA}))
     if moved:
         yield f"Task order changed the mean final score of {moved} by more than seed noise explains."
     else:
@@ -97,12 +110,14 @@ def _explored(cells: list[Row]) -> Iterator[str]:
         test = (
             "" if cell["p"] is None else f" ({cell['n_seeds']} seeds, permutation p\xa0=\xa0{cell['p']:.2g})"
         )
-        subject, unit = f"With {cell['method'] or 'these runs'}{where}", cell["unit"] or "score"
+        subject, unit = f"With {name(cell)}{where}", cell["unit"] or "score"
         if cell["order_range"]:
             gap = f"{cell['order_range']:.3f} apart in {unit}"
             yield f"{subject}, the best and worst of {cell['n_orders']:,} orders end {gap}{test}."
         else:
             yield f"{subject}, all {cell['n_orders']:,} orders end with the same {unit}."
+    if any(cell["p"] <= _ALPHA < cell["p"] * len(tested) for cell in tested):
+        yield f"There are {len(tested)} such tests, so only a p under {_ALPHA / len(tested):.2g} counts."
     yield "This is exploratory: no margin δ was registered."
 
 

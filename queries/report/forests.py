@@ -22,6 +22,7 @@ _TITLES = {
 
 
 def intervals(session: Session, contrasts: Sequence[ContrastResult]) -> list[Exhibit]:
+    contrasts = [each for each in contrasts if each.label == "confirmatory"] or contrasts
     groups: dict[tuple[str, str | None], list[ContrastResult]] = {}
     for each in contrasts:
         if (
@@ -37,8 +38,8 @@ def intervals(session: Session, contrasts: Sequence[ContrastResult]) -> list[Exh
     level = 1 - max(design.analysis.alpha for design in stage_designs(session))
     seeds = min(each.n_seeds for each in drawn)
     caption = caption_of(
-        f"These {drawn[0].label} intervals are wide enough for all {len(contrasts):,} contrasts to hold together "
-        f"with {100 * level:g}% confidence.",
+        f"There are {len(contrasts):,} {drawn[0].label} contrasts. The intervals are wide enough for all those of "
+        f"one stage to hold together, with {100 * level:g}% confidence.",
         (seeds < WANTED_SEEDS, f"With only {seeds} seeds they can be too wide to show even a clear effect."),
         (
             any(each.delta for each in drawn),
@@ -72,8 +73,10 @@ def _forest(contrasts: list[ContrastResult]) -> Figure:
 
 def _names(contrasts: list[ContrastResult]) -> tuple[list[str], list[str]]:
     """What all of them share, for the title, and what tells each from the others."""
+    several_studies = len({each.study for each in contrasts}) > 1
     rows = [
         (
+            each.study if several_studies else None,
             each.family,
             f"{each.method} − {each.method_b}" if each.method_b else each.method,
             each.factor or (None if each.cuts == "none" else each.cuts),

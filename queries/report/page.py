@@ -39,6 +39,8 @@ _TABLES = {
 
 def report(ledger: Folder, output: Folder, *, figures: Folder | None = None) -> None:
     """Write one self-contained HTML page, and with `figures` each figure as an SVG file there. It only reads the ledger."""
+    if not Path(output).parent.is_dir():
+        raise BadInput(f"cannot write {output}: there is no folder {Path(output).parent}")
     verify(ledger)
     with (
         Session(ledger, keep=SHARED_VIEWS) as session,
@@ -54,9 +56,13 @@ def report(ledger: Folder, output: Folder, *, figures: Folder | None = None) -> 
         for name, (title, caption) in _TABLES.items():
             exhibits += table_exhibit(title, caption, sql_of(name), session.rows(sql_of(name)))
         if any(each.status != "not_applicable" for each in checks):
-            caption, sql = (
-                "A check that had nothing to examine is not applicable, never a pass.",
-                "-- trainledger check LEDGER\nfrom budget_offenders",
+            caption = "A check that had nothing to examine is not applicable, never a pass."
+            sql = (
+                "-- `trainledger check` also regenerates the shams and reads the seals.\n"
+                + "\nunion all ".join(
+                    f"select '{each.check}', count(*) as examined, count(detail) as offending from {each.check}_findings"
+                    for each in checks
+                )
             )
             exhibits += table_exhibit(
                 "Contract checks", caption, sql, list(map(msgspec.structs.asdict, checks))

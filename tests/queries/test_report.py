@@ -107,6 +107,17 @@ def test_an_exploratory_conclusion_follows_the_data(cli, tmp_path):
         assert "trainledger audit" not in (tmp_path / "report.html").read_text()
 
 
+def test_failures_lead_and_a_changed_plan_is_told_apart(tmp_path):
+    for lr in (0.1, 0.05, 1e20, 1e21):
+        ledger = studies.run(
+            tmp_path, studies.tables(["sequential"], studies.ORDERS[:2], [0], training={"lr": lr})
+        )
+    tl.report(ledger, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert '<p class="headline">4 of the 8 planned runs failed' in page
+    assert len(set(re.findall(r"<li>With sequential in (\S+),", page))) == 2
+
+
 def test_jobs_are_summed_up_by_their_last_loss(tmp_path):
     for name, last in (("slow", 0.75), ("fast", 0.25)):
         with tl.start_run(tmp_path / "runs", name=name) as run:

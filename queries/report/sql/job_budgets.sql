@@ -1,3 +1,4 @@
+-- One row per ordinary job, the latest first.
 select
     run_id, coalesce(name, method) as name, status,
     n_data as examples, n_updates as updates, n_forward as "forward examples", n_eval as "evaluator calls",

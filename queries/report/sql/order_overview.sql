@@ -1,3 +1,4 @@
+-- One row per method that ran in several orders, the widest gap first.
 select
     study, family, stage, method,
     max(n_orders) as n_orders, max(n_seeds) as n_seeds, max(order_range) as order_range, max(p) as p, max(unit) as unit

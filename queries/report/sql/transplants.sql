@@ -1,3 +1,4 @@
+-- One row per transplant.
 select
     run_id, donor_id, recipient_id, position, array_to_string(parts, ', ') as parts, control,
     value as mean_final, change, distance_to_donor, unit
