@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from ledger.plan import CUTS
 from ledger.store.reader import Folder
 from queries.session import Session
 
@@ -10,7 +11,7 @@ _SUMMARY = """
         family, stage, method, cuts, n_orders as orders, round(mean_final, 4) as mean_final,
         round(order_range, 4) as order_range, round(order_sd, 4) as order_sd, best_order, worst_order
     from order_summary join studies using (study)
-    where plan = ? and cuts in ('none', 'age+exp+cap+state+fac+lock')
+    where plan = ? and cuts in ('none', ?)
     order by family, stage, method, cuts desc
 """
 _BOARD = """
@@ -35,7 +36,7 @@ _TRANSPLANT = """
 
 def study_summary(folder: Folder, plan: str) -> pa.Table:
     with Session(folder) as session:
-        return session.table(_SUMMARY, [plan])
+        return session.table(_SUMMARY, [plan, "+".join(CUTS)])
 
 
 def board_summary(folder: Folder, plan: str) -> pa.Table:

@@ -59,7 +59,13 @@ def _section(table: Any, kind: type[Section], place: str) -> Any:
     try:
         return msgspec.convert(table, kind)
     except msgspec.ValidationError as error:
-        raise BadInput(explain(error, place, kind)) from None
+        named_class = "got `str` - at `$.tasks" in str(error)
+        hint = (
+            ". Classes go by number; names in a file are numbered from 0 in sorted order"
+            if named_class
+            else ""
+        )
+        raise BadInput(explain(error, place, kind) + hint) from None
 
 
 def _inner_sections(table: dict[str, Any], annotation: Any, place: str) -> None:

@@ -57,12 +57,19 @@ def test_a_study_runs_and_audits_in_real_processes_beside_a_users_replay_py(tmp_
     studies.write_study(tmp_path, studies.tables(["sequential", "joint"]))
 
     def trainledger(*arguments):
-        command = [sys.executable, "-P", "-m", "trainledger", *arguments, "--format", "json"]
+        command = [sys.executable, "-m", "trainledger", *arguments, "--format", "json"]
         return json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout)
 
     joint, sequential = trainledger("run", "study.toml", "ledger", "--workers", "2")
     assert joint["order_range"] == 0 < sequential["order_range"]
     assert [row["verdict"] for row in trainledger("audit", "ledger", "--workers", "1")] == ["exact"] * 12
+
+
+def test_a_users_file_that_hides_a_package_is_named(tmp_path):
+    (tmp_path / "replay.py").write_text("raise SystemExit('the wrong replay was imported')")
+    script = "import trainledger as tl; tl.import_scores; tl.audit"
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert "replay.py hides trainledger's own package 'replay'" in done.stderr
 
 
 def test_bad_sql_and_a_folder_that_is_no_ledger(cli, empty, tmp_path):

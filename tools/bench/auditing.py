@@ -6,14 +6,11 @@ Usage: python tools/bench/auditing.py [SEEDS]
 """
 
 import os
-import resource
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from sweep import timed, write_sweep
+from sweep import timed, timed_command, write_sweep
 
 from ledger.events.work import Update
 from ledger.store.commits import sha256
@@ -32,14 +29,7 @@ def write_gigabyte(folder: Path) -> None:
 
 
 def sha256sum(folder: Path) -> tuple[float, float]:
-    def cpu_s() -> float:
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return usage.ru_utime + usage.ru_stime
-
-    files = [path for path in folder.rglob("*") if path.is_file()]
-    before, started = cpu_s(), time.perf_counter()
-    subprocess.run(["sha256sum", *files], check=True, capture_output=True)
-    return cpu_s() - before, time.perf_counter() - started
+    return timed_command("sha256sum", *(path for path in folder.rglob("*") if path.is_file()))
 
 
 def report(name: str, ours: tuple[float, float], peer: tuple[float, float]) -> None:

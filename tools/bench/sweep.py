@@ -45,16 +45,18 @@ def write_sweep(folder: Path, seeds: int) -> Path:
 
 
 def timed(*arguments: object) -> tuple[float, float]:
-    """The CPU seconds and elapsed seconds of one trainledger command and all its processes."""
+    return timed_command(sys.executable, "-m", "trainledger", *arguments)
+
+
+def timed_command(*command: object) -> tuple[float, float]:
+    """The CPU seconds and elapsed seconds of a command and all its processes."""
 
     def cpu_s() -> float:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         return usage.ru_utime + usage.ru_stime
 
     before, started = cpu_s(), time.perf_counter()
-    subprocess.run(
-        [sys.executable, "-m", "trainledger", *map(str, arguments)], check=True, capture_output=True
-    )
+    subprocess.run(list(map(str, command)), check=True, capture_output=True)
     return cpu_s() - before, time.perf_counter() - started
 
 

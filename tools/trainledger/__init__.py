@@ -7,6 +7,9 @@ DuckDB are imported when first used. Those that need an extra are left out of `_
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from trainledger._shadowing import require_unshadowed as _require_unshadowed
+
+# isort: split
 from ledger.errors import BadInput, CorruptLedger, LedgerError, WriteFailed
 from ledger.events.event import Event
 from ledger.events.state import Capacity, Checkpoint
@@ -118,6 +121,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'trainledger' has no attribute {name!r}")
+    package = _LAZY[name].partition(".")[0]
+    _require_unshadowed(*(["learners", "replay"] if package in ("replay", "trainledger") else [package]))
     return getattr(import_module(_LAZY[name]), name)
 
 

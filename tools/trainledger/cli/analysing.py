@@ -7,6 +7,7 @@ from typing import Annotated
 import msgspec
 import typer
 
+from ledger.errors import BadInput
 from ledger.events.analysis import ContrastResult, KillVerdict
 from trainledger.cli.options import Format, FormatOption, IntoOption, LedgerArgument
 from trainledger.cli.output import CHECK_FAILED, note, print_rows, print_structs, printable
@@ -38,6 +39,8 @@ def analyze(
     """
     from queries.inference import analysis
 
+    if verdicts and endpoint:
+        raise BadInput("the kill rules judge the registered family, so --verdicts takes no --endpoint")
     result = analysis.analyze(ledger, endpoint=endpoint, delta=delta, into=into)
     if verdicts:
         print_structs(KillVerdict, result.verdicts, format)

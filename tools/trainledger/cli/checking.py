@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from trainledger.cli.options import Format, FormatOption, LedgerArgument
-from trainledger.cli.output import CHECK_FAILED, print_rows, print_structs
+from trainledger.cli.output import CHECK_FAILED, note, print_rows, print_structs
 
 app = typer.Typer()
 
@@ -38,6 +38,8 @@ def check(
         if len(chosen) > 1 and format is Format.TABLE:
             rows = session.rows("select entry, run_id, amount from budget_entries")
             _print_side_by_side({(row["entry"], row["run_id"]): row["amount"] for row in rows}, chosen)
+    if all(result.status == "not_applicable" for result in results):
+        note("Nothing was checked. To compare jobs, name them: --run ID --run ID")
     if any(result.status == "fail" for result in results):
         raise typer.Exit(CHECK_FAILED)
 

@@ -44,9 +44,14 @@ def verify(
     Example: trainledger verify demo --seal "$(cat demo.seal)"
     """
     found = hashes.verify(ledger, seal=seal, key=key)
+    counts = {
+        "event": found.events,
+        "byte": found.size_bytes,
+        "commit": found.commits,
+        "stream": found.streams,
+    }
     print(
-        f"ok: {found.events:,} events, {found.size_bytes:,} bytes, {found.commits:,} commits, "
-        f"{found.streams:,} streams"
+        "ok:", ", ".join(f"{number:,} {noun}{'' if number == 1 else 's'}" for noun, number in counts.items())
     )
     if found.signed_by is not None:
         print(f"ok: seal {found.seal} is signed by {found.signed_by}")

@@ -22,7 +22,9 @@ app = typer.Typer()
 
 IgnoreOption = Annotated[
     list[str] | None,
-    typer.Option(metavar="PATTERN", help="Logged names to leave out, besides timings. Repeatable."),
+    typer.Option(
+        metavar="PATTERN", help="Logged names and config keys to leave out, besides timings. Repeatable."
+    ),
 ]
 
 

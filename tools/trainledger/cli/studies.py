@@ -52,7 +52,6 @@ def run(
     from queries.summary import board_summary, failure_reasons, study_summary
     from trainledger._studies import estimate_study, run_study
 
-    sys.path.append(str(study.resolve().parent))
     if dry_run:
         _print_estimates(
             estimate_study(study, ledger, stage, lanes, workers, numerics, device), workers, format
@@ -73,15 +72,21 @@ def run(
         )
     resumed = f" ({result.resumed:,} were in the ledger already)" if result.resumed else ""
     note(f"{result.study}: {result.completed:,} of {result.planned:,} runs completed{resumed}.")
-    for method, runs, reason in failure_reasons(ledger, result.plan) if result.failed else ():
+    failures = failure_reasons(ledger, result.plan) if result.failed else []
+    for method, runs, reason in failures:
         note(f"{runs:,} runs of {method} failed, such as: {reason}")
+    if any(reason.startswith("diverged") for *_, reason in failures):
+        note("Inputs are used as they are. Scale them to about unit size, or lower training.lr.")
     if not result.completed:
         raise typer.Exit(CHECK_FAILED)
     if len(board := board_summary(ledger, result.plan)):
         note("The share of words with every query answered rightly, over all seeds:\n")
         print_table(board, format)
     else:
-        note("Mean final accuracy over tasks and seeds, and how far apart the best and worst orders end:\n")
+        note(
+            "Mean final accuracy over tasks and seeds, and how far apart the best and worst orders end.\n"
+            "order_sd is the spread of the orders' means with seed noise taken out, so it can be 0.\n"
+        )
         print_table(study_summary(ledger, result.plan), format)
     sys.stdout.flush()
     note(f"\nSeal: {result.seal}")
@@ -109,7 +114,6 @@ def register(study: StudyArgument, ledger: LedgerArgument) -> None:
     """
     from trainledger._studies import register_study
 
-    sys.path.append(str(study.resolve().parent))
     print(register_study(study, ledger))
 
 
@@ -122,6 +126,7 @@ def confirm(study: StudyArgument, ledger: LedgerArgument, workers: WorkersOption
     from trainledger._studies import confirm_study
 
     print(confirm_study(study, ledger, workers))
+    note("Confirmation is scored, and that is the new seal. The view transport_scores has the scores.")
 
 
 @app.command()
