@@ -37,8 +37,24 @@ def board_exhibits(session: Session) -> list[Exhibit]:
         "The six causal tests", causal, tests, map(_tests, filter(None, [session.rows(tests)]))
     )
     for name, (title, caption) in _TABLES.items():
-        exhibits += table_exhibit(title, caption, sql_of(name), session.rows(sql_of(name)))
+        rows = session.rows(sql_of(name))
+        exhibits += table_exhibit(
+            title, caption, sql_of(name), _by_resource(rows) if name == "board_resources" else rows
+        )
     return exhibits
+
+
+def _by_resource(arms: list[Row]) -> list[Row]:
+    """Fourteen columns, or whole counts of FLOPs, are wider than the page."""
+    return [
+        {"resource": name.replace("_", " ").replace("flops", "GFLOPs")}
+        | {
+            str(row["arm"]): float(row[name]) / 1e9 if "flops" in name and row[name] else row[name]
+            for row in arms
+        }
+        for name in (arms[0] if arms else ())
+        if name != "arm"
+    ]
 
 
 def _by_length(rows: list[Row]) -> Figure:

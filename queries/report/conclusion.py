@@ -75,14 +75,13 @@ def _confirmed(
             f"Of {len(orders):,} order contrasts, {counts['beyond']:,} are beyond δ, {counts['inside']:,} are "
             f"inside it, and {undecided:,} are undecided."
         )
-    triggered, unsettled = (
-        [each.rule for each in verdicts if each.verdict == kind] for kind in ("triggered", "not_evaluable")
-    )
+    triggered = [f"{each.rule}, since {each.evidence}" for each in verdicts if each.verdict == "triggered"]
+    unsettled = [each.rule for each in verdicts if each.verdict == "not_evaluable"]
     if triggered:
-        yield f"The claim under test does not survive its kill rules: {listed(triggered)} triggered."
+        yield f"The claim under test does not survive. Of its kill rules it triggers {'; and '.join(triggered)}."
     if unsettled:
         opening = "Besides," if triggered else "The claim under test is not established:"
-        yield f"{opening} {listed(unsettled)} could not be evaluated."
+        yield f"{opening} the rule{'s' if unsettled[1:] else ''} {listed(unsettled)} could not be evaluated."
     if not triggered and not unsettled:
         yield "The claim under test passes all ten kill rules."
 
@@ -143,11 +142,11 @@ def _losses(rows: list[Row]) -> Iterator[str]:
     if rows[1:]:
         low, high = rows[0], rows[-1]
         yield (
-            f"Over {len(rows):,} completed jobs, the last {low['quantity']} runs from {low['value']:.4g} in "
-            f"{low['run']} to {high['value']:.4g} in {high['run']}."
+            f"Over {len(rows):,} completed jobs, the last {low['quantity']} ranges from {low['value']:.4g} in "
+            f"“{low['run']}” to {high['value']:.4g} in “{high['run']}”."
         )
     elif rows:
-        yield f"The job {rows[0]['run']} ended with {rows[0]['quantity']} at {rows[0]['value']:.4g}."
+        yield f"The job “{rows[0]['run']}” ended with {rows[0]['quantity']} at {rows[0]['value']:.4g}."
 
 
 def _census(rows: list[Row]) -> str:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,10 @@ class Exhibit:
     columns: list[str] = field(default_factory=list)
     rows: list[list[tuple[str, bool]]] = field(default_factory=list)
     left_out: int = 0
+
+    @cached_property
+    def numeric(self) -> list[bool]:
+        return [any(is_number for _, is_number in column) for column in zip(*self.rows, strict=True)]
 
     @property
     def slug(self) -> str:
@@ -111,9 +116,12 @@ def grouped(rows: Iterable[Row], *names: str) -> dict[Any, list[Row]]:
 
 
 def facets(rows: Iterable[Row]) -> list[tuple[str, list[Row]]]:
-    """The rows of each study's family, from the stage that has the most. At most `MAX_FACETS`, with their titles."""
+    """The rows of each study's family, from the stage that has the most orders. At most `MAX_FACETS`, with their titles."""
     found = []
     for same in grouped(rows, "study", "family").values():
-        key, own = max(grouped(same, "study", "family", "stage").items(), key=lambda pair: len(pair[1]))
+        key, own = max(
+            grouped(same, "study", "family", "stage").items(),
+            key=lambda pair: sum(row.get("n_orders") or 1 for row in pair[1]),
+        )
         found.append((" · ".join(label(part) for part in key if part is not None), own))
     return found[:MAX_FACETS]

@@ -26,7 +26,7 @@ def job_exhibits(session: Session) -> list[Exhibit]:
         "Steps that were done again, and values that are not finite, are left out.",
         (len(by_name) > MAX_CURVES, f"These are {MAX_CURVES} of the {len(by_name):,} logged quantities."),
     )
-    unrecorded = "Lost work is included. What no job recorded, or no meter measured, has no column or a dash."
+    unrecorded = "Lost work is included. A dash or a missing column means not recorded, or not measured."
     return [
         *figure_exhibit("Curves", caption, curves, [_curves(dict(by_name[:MAX_CURVES]))] if by_name else []),
         *table_exhibit("Budgets by run", unrecorded, budgets, session.rows(budgets)),

@@ -129,7 +129,9 @@ def _positions(title: str, rows: list[Row]) -> Figure:
 def cuts(session: Session) -> list[Exhibit]:
     caption = (
         "The gap between the best and worst order's mean final score, with no cuts, with each cut alone, and with all six. "
-        "Seed noise inflates a gap. The cuts' effects do not add up, so none is a share of the whole."
+        "Seed noise inflates a gap. The cuts' effects do not add up, so none is a share of the whole. "
+        "Each cut removes one way for order to matter: the modules' ages (age), who learns from an example (exp), first "
+        "claim on capacity (cap), shared state (state), help from earlier modules (fac), or final commitments (lock)."
     )
     sql = sql_of("cuts")
     return figure_exhibit("Order sensitivity under each cut", caption, sql, _cuts(facets(session.rows(sql))))
@@ -185,7 +187,7 @@ def _costs(title: str, rows: list[Row]) -> Figure:
         amounts = [row["amount"] for row in by_cost[name]]
         logarithmic = 0 < 20 * min(amounts) < max(amounts)
         each.set_xscale("log") if logarithmic else each.set_xlim(0, 1.1 * max(amounts) or 1)
-        each.xaxis.set_major_formatter(EngFormatter(sep=""))
+        each.xaxis.set_major_formatter("{x:g}" if name == "worker_s" else EngFormatter(sep=""))
         each.xaxis.set_minor_formatter(NullFormatter())
         each.set_xlabel(f"{_COSTS[name]} ({BUDGET_UNITS[name]}{', log scale' if logarithmic else ''})")
         each.grid()

@@ -125,7 +125,7 @@ def test_jobs_are_summed_up_by_their_last_loss(tmp_path):
             run.log(1, {"loss": last})
     tl.report(tmp_path / "runs", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
-    assert re.search(r"the last loss runs from 0.25 in fast \(\w+\) to 0.75 in slow", page)
+    assert re.search(r"the last loss ranges from 0.25 in “fast \(\w+\)” to 0.75 in “slow", page)
     assert "2 runs, all completed" in page
 
 

@@ -11,9 +11,9 @@ with by_seed as (
     group by study, family, stage, method, seed
 )
 select
-    study, family, stage, method, sum(runs)::bigint as runs,
+    study, family, method, sum(runs)::bigint as runs,
     max(n_data) as examples, max(n_updates) as updates, max(n_eval) as "evaluator calls",
     max(spread) = 0 as "equal across orders", max(n_forward) as "forward examples", max(n_backward) as "backward examples"
 from by_seed
 group by all
-order by study, family, stage, method
+order by study, family, method
