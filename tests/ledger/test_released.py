@@ -9,6 +9,7 @@ from tests.studies import rows
 
 FORMAT_1 = Path(__file__).parent / "released/format1"
 FORMAT_1_SEAL = "643356ac836ea133399eb65a1c120cbe1d25ff61e7ce66272c8fbf25b070167b"
+FORMAT_1_STUDY_SEAL = "8580dbfd5a349d2d64dcb383a193a80e707209bdafa7a5c328affa8ace4134f6"
 
 
 def test_a_job_in_format_1_opens():
@@ -30,6 +31,17 @@ def test_a_job_in_format_1_opens():
     assert values("select run_id, size_bytes from team.upload") == [(7,)]
     ((zero,),) = values("select run_id, value from metrics where name = '𝔼(X)' and step = 0")
     assert math.copysign(1, zero) == -1
+
+
+def test_a_study_in_format_1_opens_replays_and_resumes(tmp_path):
+    ledger = shutil.copytree(FORMAT_1.with_name("format1-study"), tmp_path / "ledger")
+    assert tl.verify(ledger, seal=FORMAT_1_STUDY_SEAL).commits_after_seal == 0
+    # Two tasks of 64 examples, less a fifth for validation, in batches of 32.
+    assert rows(ledger, "select distinct n_data, n_updates from budget") == [{"n_data": 102, "n_updates": 4}]
+    assert len(rows(ledger, "from kill_verdicts")) == 10
+    assert "fail" not in {each.status for each in tl.check(ledger)}
+    assert {each.verdict for each in tl.audit(ledger)} <= {"exact", "inconclusive"}  # torch may have changed.
+    assert tl.run_study(FORMAT_1.with_name("format1-study.toml"), ledger).resumed == 6
 
 
 def test_a_newer_format_is_refused_by_readers_and_writers(cli, tmp_path):
