@@ -8,7 +8,7 @@ import typer
 
 from ledger.store import verify as hashes
 from trainledger.cli.options import LedgerArgument
-from trainledger.cli.output import note
+from trainledger.cli.output import counted, note
 
 app = typer.Typer()
 
@@ -50,9 +50,7 @@ def verify(
         "commit": found.commits,
         "stream": found.streams,
     }
-    print(
-        "ok:", ", ".join(f"{number:,} {noun}{'' if number == 1 else 's'}" for noun, number in counts.items())
-    )
+    print("ok:", ", ".join(counted(number, noun) for noun, number in counts.items()))
     if found.signed_by is not None:
         print(f"ok: seal {found.seal} is signed by {found.signed_by}")
     if found.commits_after_seal is not None:

@@ -30,6 +30,10 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def note(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
@@ -42,7 +46,9 @@ def print_table(table: pa.Table, format: Format) -> None:
     try:
         columns = [column.to_pylist() for column in table.columns]
     except (ValueError, OverflowError) as error:
-        raise BadInput(f"cannot print this result; cast its dates or times to text: {error}") from None
+        raise BadInput(
+            f"cannot print this result; cast its dates, times or unnamed tuples to text: {error}"
+        ) from None
     print_rows(table.column_names, list(zip(*columns, strict=True)), format)
 
 

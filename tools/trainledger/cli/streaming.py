@@ -16,7 +16,7 @@ from ledger.jobs import ingest as ingesting
 from ledger.jobs.lines import Start, line_schema
 from ledger.store.reader import Ledger
 from trainledger.cli.options import Format, FormatOption, LedgerArgument
-from trainledger.cli.output import csv_cell, json_text, note, printable
+from trainledger.cli.output import counted, csv_cell, json_text, note, printable
 
 app = typer.Typer()
 
@@ -41,7 +41,7 @@ def ingest(
     counts = ingesting.ingest(sys.stdin.buffer, ledger, run_id, Start(method=method, seed=seed, name=name))
     for each in counts:
         print(printable(each))
-    note(f"Recorded {sum(counts.values()):,} events in {len(counts):,} runs.")
+    note(f"Recorded {counted(sum(counts.values()), 'event')} in {counted(len(counts), 'run')}.")
 
 
 @app.command()
