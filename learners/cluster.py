@@ -67,9 +67,9 @@ class Cluster:
     ) -> Iterator[tuple[Job, Result | WorkerLost]]:
         try:
             yield from self._map(function, shared, jobs)
-        except (self._dask.comm.CommClosedError, ConnectionError, CancelledError):
+        except (OSError, CancelledError) as error:
             raise WorkerLost(
-                "the Dask scheduler was lost. The same command will do only what is missing"
+                f"lost the Dask scheduler ({error}). The same command will do only what is missing"
             ) from None
 
     def _map(
