@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from learners.workers import Job, Result, Worker, WorkerLost
-from ledger.errors import BadInput
+from ledger.errors import BadInput, WriteFailed
 from ledger.extras import require
 from ledger.store.folder import STREAMS, create_ledger
 from ledger.store.reader import Ledger
@@ -67,6 +67,8 @@ class Cluster:
     ) -> Iterator[tuple[Job, Result | WorkerLost]]:
         try:
             yield from self._map(function, shared, jobs)
+        except WriteFailed:
+            raise
         except (OSError, CancelledError) as error:
             raise WorkerLost(
                 f"lost the Dask scheduler ({error}). The same command will do only what is missing"
