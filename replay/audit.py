@@ -46,14 +46,13 @@ def audit(
     verify(ledger)
     with Workbench(ledger, data, learners, workers, launcher) as bench:
         chosen = choose_runs(bench.catalogue, [runs] if isinstance(runs, str) else runs, sample, seed)
-        if launcher:
-            _try_launcher(bench, chosen[0], launcher)
+        processor = _processor_under(launcher, bench, chosen[0]) if launcher else None
         if block is None:
             findings = _audit_runs(bench, chosen, progress)
         else:
             findings = {run_id: _audit_block(bench, run_id, block) for run_id in chosen}
-        if launcher:
-            findings |= _with_processor(bench, findings)
+    if processor is not None:
+        findings |= _with_processor(findings, processor)
     if unfinished := bench.supplies.expectations.unfinished():
         warnings.warn(
             f"{len(unfinished):,} planned runs have not ended, in stages that have begun", stacklevel=2
@@ -69,22 +68,20 @@ def audit(
     return list(findings.values())
 
 
-def _try_launcher(bench: Workbench, run_id: str, launcher: Sequence[str]) -> None:
+def _processor_under(launcher: Sequence[str], bench: Workbench, run_id: str) -> str:
+    """Asked before any replay, so that a launcher which starts no worker is not blamed on the runs."""
     try:
-        bench.pool(profile_for(bench.catalogue.lineage(run_id))).call(_processor, None, None)
+        return bench.pool(profile_for(bench.catalogue.lineage(run_id))).call(_processor, None, None)
     except WorkerLost as error:
         raise BadInput(f"cannot start a worker under {shlex.join(launcher)!r}: {error}") from None
 
 
-def _with_processor(bench: Workbench, findings: dict[str, Finding]) -> dict[str, Finding]:
-    replayed = [each for each in findings.values() if each.verdict != "not_replayable"]
-    if not replayed:
-        return {}
-    some = bench.catalogue.root(bench.catalogue.lineage(replayed[0].run_id))
-    where = f"replayed on {bench.pool(profile_for(some)).call(_processor, None, None)}"
+def _with_processor(findings: dict[str, Finding], processor: str) -> dict[str, Finding]:
+    where = f"replayed on {processor}"
     return {
         each.run_id: replace(each, detail=f"{each.detail}; {where}" if each.detail else where)
-        for each in replayed
+        for each in findings.values()
+        if each.verdict != "not_replayable"
     }
 
 

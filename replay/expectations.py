@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 
 import msgspec
 
@@ -112,22 +113,28 @@ class Expectations:
         ):
             yield Finding(run_id, "mismatch", "it has events, but no start", 0, "run_start")
 
+    @cached_property
+    def _begun_stages(self) -> set[tuple[str | None, str | None]]:
+        runs = self._catalogue.runs
+        return {(start.plan, start.stage) for run_id, start in self.planned.items() if run_id in runs}
+
     def stages_not_begun(self) -> list[tuple[str | None, str, int]]:
         """Each one's study, name and number of runs."""
-        stages = {run_id: (start.plan, start.study, start.stage) for run_id, start in self.planned.items()}
-        begun = {stage for run_id, stage in stages.items() if run_id in self._catalogue.runs}
-        waiting = Counter(stage for stage in stages.values() if stage not in begun)
+        waiting = Counter(
+            (start.plan, start.study, start.stage)
+            for start in self.planned.values()
+            if (start.plan, start.stage) not in self._begun_stages
+        )
         return [(study, stage, number) for (_, study, stage), number in waiting.items() if stage]
 
     def unfinished(self) -> list[str]:
         """The planned runs that have not ended, in stages that have begun."""
         runs = self._catalogue.runs
-        begun = Counter((start.plan, start.stage) for run_id, start in self.planned.items() if run_id in runs)
         return [
             run_id
             for run_id, start in self.planned.items()
             if start.stage
-            and begun[start.plan, start.stage]
+            and (start.plan, start.stage) in self._begun_stages
             and not any(each.end for each in runs.get(run_id, ()))
         ]
 
