@@ -59,7 +59,7 @@ def analyze(
     target = writable(ledger, into)
     with Session(target, keep=SHARED_VIEWS) as session:
         statuses = {result.check: result.status for result in run_checks(session)}
-        result = analysis_of(session, statuses, endpoint, delta)
+        result = analysis_of(session, stage_designs(session), statuses, endpoint, delta)
     write_seal(session.ledger)
     header = Analysis(result.seal, endpoint, bool(result.failed_checks))
     StreamWriter(target).commit(events_as_batches([header, *result.contrasts, *result.verdicts]))
@@ -68,12 +68,15 @@ def analyze(
 
 
 def analysis_of(
-    session: Session, statuses: Mapping[str, str], endpoint: str | None = None, delta: float | None = None
+    session: Session,
+    designs: list[StageDesign],
+    statuses: Mapping[str, str],
+    endpoint: str | None = None,
+    delta: float | None = None,
 ) -> AnalysisResult:
     """Works it out, given the contract checks' statuses, and records nothing."""
     if delta is not None and not 0 < delta < math.inf:
         raise BadInput(f"a margin δ must be finite and above 0, found {delta}")
-    designs = stage_designs(session)
     if not designs:
         raise BadInput(
             f"{session.ledger.folder}: has no runs with an order and a seed, so nothing to compare"

@@ -8,10 +8,6 @@ from queries.session import Session
 
 _TESTS = "equivalent", "separating", "donor_following", "reset", "shuffled_donor", "erasure"
 _TABLES = {
-    "board_resources": (
-        "The board's resources",
-        "Rebuilt from raw events, and never added together. Each name gives its unit.",
-    ),
     "board_gates": (
         "Reference gates",
         "The gates are void and authorise nothing. They are exact counts over all seeds.",
@@ -24,7 +20,7 @@ _TABLES = {
 
 
 def board_exhibits(session: Session) -> list[Exhibit]:
-    scores, tests = sql_of("board_scores"), sql_of("board_tests")
+    scores, tests, resources = sql_of("board_scores"), sql_of("board_tests"), sql_of("board_resources")
     if not (scored := session.rows(scores)):
         return []
     by_length = (
@@ -36,11 +32,12 @@ def board_exhibits(session: Session) -> list[Exhibit]:
     exhibits += figure_exhibit(
         "The six causal tests", causal, tests, map(_tests, filter(None, [session.rows(tests)]))
     )
+    rebuilt = "Rebuilt from raw events, and never added together. Each name gives its unit."
+    exhibits += table_exhibit(
+        "The board's resources", rebuilt, resources, _by_resource(session.rows(resources))
+    )
     for name, (title, caption) in _TABLES.items():
-        rows = session.rows(sql_of(name))
-        exhibits += table_exhibit(
-            title, caption, sql_of(name), _by_resource(rows) if name == "board_resources" else rows
-        )
+        exhibits += table_exhibit(title, caption, sql_of(name), session.rows(sql_of(name)))
     return exhibits
 
 

@@ -47,10 +47,8 @@ def conclusion(
 
 def _mostly_failed(census: list[Row]) -> Iterator[str]:
     planned = [row for row in census if row["role"] == "planned"]
-    failed, total = (
-        sum(row["runs"] for row in planned if row["status"] == "failed"),
-        sum(row["runs"] for row in planned),
-    )
+    failed = sum(row["runs"] for row in planned if row["status"] == "failed")
+    total = sum(row["runs"] for row in planned)
     if failed >= total / 2 > 0:
         yield f"{failed:,} of the {total:,} planned runs failed, so what follows rests on the rest."
 
@@ -93,7 +91,8 @@ def _explored(cells: list[Row], several_studies: bool) -> Iterator[str]:
     tested = [cell for cell in cells if cell["p"] is not None]
 
     def name(cell: Row) -> str:
-        return f"{cell['method'] or 'these runs'}{f' in {study}' if (study := cell['study']) and several_studies else ''}"
+        method = cell["method"] or "these runs"
+        return f"{method} in {cell['study']}" if several_studies and cell["study"] else method
 
     moved = listed(sorted({name(cell) for cell in tested if cell["p"] * len(tested) <= _ALPHA}))
     if moved:

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -44,12 +43,9 @@ class Exhibit:
     sql: str
     svgs: list[str] = field(default_factory=list)
     columns: list[str] = field(default_factory=list)
-    rows: list[list[tuple[str, bool]]] = field(default_factory=list)
+    numeric: list[bool] = field(default_factory=list)
+    rows: list[list[str]] = field(default_factory=list)
     left_out: int = 0
-
-    @cached_property
-    def numeric(self) -> list[bool]:
-        return [any(is_number for _, is_number in column) for column in zip(*self.rows, strict=True)]
 
     @property
     def slug(self) -> str:
@@ -79,21 +75,22 @@ def table_exhibit(title: str, caption: str, sql: str, rows: Sequence[Row]) -> li
         if any(row[name] is not None for row in rows)
         and (name not in ("study", "stage", "family") or len({row[name] for row in rows}) > 1)
     ]
-    cells = [[_cell(row[name]) for name in columns] for row in rows[:MAX_TABLE_ROWS]]
-    return [Exhibit(title, caption, sql, [], columns, cells, len(rows) - len(cells))] if rows else []
+    shown = rows[:MAX_TABLE_ROWS]
+    numeric = [any(not isinstance(row[name], str | bool | None) for row in shown) for name in columns]
+    cells = [[_cell(row[name]) for name in columns] for row in shown]
+    return [Exhibit(title, caption, sql, [], columns, numeric, cells, len(rows) - len(shown))] if rows else []
 
 
-def _cell(value: object) -> tuple[str, bool]:
-    """Its text, and whether it is a number."""
+def _cell(value: object) -> str:
     if value is None or isinstance(value, bool):
-        return {None: "–", True: "yes", False: "no"}[value], False
+        return {None: "–", True: "yes", False: "no"}[value]
     if isinstance(value, str):
-        return value, False
+        return value
     if isinstance(value, int | Decimal) or (
         isinstance(value, float) and math.isfinite(value) and abs(value) >= 1e4
     ):
-        return f"{value:,.0f}", True
-    return f"{value:.4g}", True
+        return f"{value:,.0f}"
+    return f"{value:.4g}"
 
 
 def label(text: object, most: int = MAX_LABEL_CHARS) -> str:

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 
 from ledger.events.analysis import ContrastResult
-from queries.inference.design import stage_designs
+from queries.inference.design import StageDesign
 from queries.inference.testing import WANTED_SEEDS
 from queries.report.drawing import ACCENT, MUTED, WARM, panels
 from queries.report.exhibits import MAX_FACETS, Exhibit, caption_of, figure_exhibit, label
-from queries.session import Session
 
 MAX_CONTRASTS = 30
 
@@ -21,7 +20,7 @@ _TITLES = {
 }
 
 
-def intervals(session: Session, contrasts: Sequence[ContrastResult]) -> list[Exhibit]:
+def intervals(designs: Sequence[StageDesign], contrasts: Sequence[ContrastResult]) -> list[Exhibit]:
     contrasts = [each for each in contrasts if each.label == "confirmatory"] or contrasts
     groups: dict[tuple[str, str | None], list[ContrastResult]] = {}
     for each in contrasts:
@@ -35,7 +34,7 @@ def intervals(session: Session, contrasts: Sequence[ContrastResult]) -> list[Exh
     drawn = [each for own in groups.values() for each in own]
     if not drawn:
         return []
-    level = 1 - max(design.analysis.alpha for design in stage_designs(session))
+    level = 1 - max(design.analysis.alpha for design in designs)
     seeds = min(each.n_seeds for each in drawn)
     caption = caption_of(
         f"There are {len(contrasts):,} {drawn[0].label} contrasts. The intervals are wide enough for all those of "

@@ -16,6 +16,7 @@ from ledger.store.seals import seal_bytes, stored_seals
 from ledger.store.verify import verify
 from queries.checks.contract import run_checks
 from queries.inference.analysis import SHARED_VIEWS, AnalysisResult, analysis_of
+from queries.inference.design import StageDesign, stage_designs
 from queries.report import forests, order_figures
 from queries.report.board_figures import board_exhibits
 from queries.report.conclusion import conclusion, listed
@@ -50,9 +51,10 @@ def report(ledger: Folder, output: Folder, *, figures: Folder | None = None) -> 
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The reader's browser draws the text.
         checks = run_checks(session)
         failed = [each.check for each in checks if each.status == "fail"]
-        analysis = _analysis(session, {each.check: each.status for each in checks})
+        designs = stage_designs(session)
+        analysis = _analysis(session, designs, {each.check: each.status for each in checks})
         sentences = conclusion(session, failed, analysis.contrasts, analysis.verdicts)
-        exhibits = _figures(session, analysis)
+        exhibits = _figures(session, designs, analysis)
         for name, (title, caption) in _TABLES.items():
             exhibits += table_exhibit(title, caption, sql_of(name), session.rows(sql_of(name)))
         if any(each.status != "not_applicable" for each in checks):
@@ -83,20 +85,20 @@ def report(ledger: Folder, output: Folder, *, figures: Folder | None = None) -> 
                 Path(figures, f"{exhibit.slug}-{number}.svg").write_text(svg, encoding="utf-8")
 
 
-def _analysis(session: Session, statuses: dict[str, str]) -> AnalysisResult:
+def _analysis(session: Session, designs: list[StageDesign], statuses: dict[str, str]) -> AnalysisResult:
     """The registered family if there is one, and otherwise all pairs of orders on the mean final score."""
     registered = session.rows("from endpoint_rules where delta is not null limit 1")
     with suppress(BadInput):  # Nothing to compare, or too much to draw.
-        return analysis_of(session, statuses, None if registered else "mean_final")
+        return analysis_of(session, designs, statuses, None if registered else "mean_final")
     return AnalysisResult("", [], [], [])
 
 
-def _figures(session: Session, analysis: AnalysisResult) -> list[Exhibit]:
+def _figures(session: Session, designs: list[StageDesign], analysis: AnalysisResult) -> list[Exhibit]:
     exhibits = []
     if session.rows('from compared_runs where len("order") > 1 limit 1'):
         exhibits += order_figures.scores_by_order(session) + order_figures.positions(session)
         exhibits += (
-            forests.intervals(session, analysis.contrasts)
+            forests.intervals(designs, analysis.contrasts)
             + order_figures.cuts(session)
             + order_figures.costs(session)
         )
