@@ -77,17 +77,16 @@ class Cluster:
     def _map(
         self, function: Callable[[Any, Job], Result], shared: Any, jobs: Iterable[Job]
     ) -> Iterator[tuple[Job, Result | WorkerLost]]:
-        with warnings.catch_warnings(
-            action="ignore"
-        ):  # Large, but unlike scattered data it survives a lost worker.
+        # The payload is large, but unlike scattered data it survives a lost worker.
+        with warnings.catch_warnings(action="ignore"):
             payload = self._client.submit(bytes, pickle.dumps((function, shared)), pure=False)
         task = _Task(self._token, self._profile, self._inbox.name)
-        pending = self._pending = {
+        self._pending = {
             self._client.submit(task, payload, pickle.dumps(job), pure=False): job for job in jobs
         }
-        while pending:
+        while self._pending:
             time.sleep(_POLL_INTERVAL_S)
-            done = [future for future in pending if future.done()]
+            done = [future for future in self._pending if future.done()]
             for name, first, segment in self._inbox.get(batch=True):  # After `done`, so theirs are all here.
                 held = self._streams.get(name) or self._streams.setdefault(
                     name, Stream(shared.folder / STREAMS / name)
@@ -98,7 +97,7 @@ class Cluster:
                     result = future.result()
                 except (WorkerLost, self._dask.KilledWorker) as error:
                     result = WorkerLost(str(error))
-                yield pending.pop(future), result
+                yield self._pending.pop(future), result
 
 
 class _Outpost(ExitStack):
@@ -131,9 +130,8 @@ class _Task:
     def __call__(self, payload: bytes, job: bytes) -> object:
         dask, key = require("distributed", "dask"), (self._token, threading.get_ident())
         if key not in _outposts:
-            for left in [
-                each for each in _outposts if each[1] == key[1]
-            ]:  # By a coordinator that was killed.
+            # This thread may still hold the process of a coordinator that was killed.
+            for left in [each for each in _outposts if each[1] == key[1]]:
                 _outposts.pop(left).close()
             _outposts[key] = _Outpost(self._profile, payload)
         outpost, outbox = _outposts[key], dask.Queue(self._queue_name, dask.get_client())

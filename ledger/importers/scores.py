@@ -179,18 +179,17 @@ def _gaps(runs: dict[RunKey, Scores], held: dict[RunKey, _Held]) -> Iterator[str
 
 def _absent_runs(keys: Iterable[RunKey]) -> Iterator[str]:
     """Seeds that some order of a cell has and another lacks. A cell whose orders share no seed is no grid."""
-    cells: dict[tuple[object, ...], dict[tuple[str, ...], list[RunKey]]] = defaultdict(
-        lambda: defaultdict(list)
-    )
+    cells: dict[tuple[str | None, str, str], dict[tuple[str, ...], set[int]]] = defaultdict(dict)
     for key in keys:
-        cells[key[:3]][key.order].append(key)
-    for orders in cells.values():
-        seeds = [{key.seed for key in same} for same in orders.values()]
-        every = set.union(*seeds)
-        for same, own in zip(orders.values(), seeds, strict=True) if set.intersection(*seeds) else ():
-            if lacking := every - own:
+        cells[key[:3]].setdefault(key.order, set()).add(key.seed)
+    for cell, seeds_by_order in cells.items():
+        if not set.intersection(*seeds_by_order.values()):
+            continue
+        every = set.union(*seeds_by_order.values())
+        for order, seeds in seeds_by_order.items():
+            if lacking := every - seeds:
                 more = f", and {len(lacking) - 1:,} more of its seeds" if len(lacking) > 1 else ""
-                yield f"the whole run {same[0]._replace(seed=min(lacking))} is missing{more}"
+                yield f"the whole run {RunKey(*cell, order, min(lacking))} is missing{more}"
 
 
 def _named(pair: tuple[str, str], scores: Scores) -> str:

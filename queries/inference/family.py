@@ -88,19 +88,15 @@ def _readings(design: StageDesign, family: str | None) -> dict[str, Reading]:
 def _protected(design: StageDesign, family: str | None) -> dict[str, Reading]:
     """The registered endpoints. Once any has a margin, those without one could settle nothing."""
     wanted = design.analysis.endpoints
-    named = {
-        name: reading
-        for name, reading in _readings(design, family).items()
-        if name in wanted or name.partition(":")[0] in wanted
-    }
+
+    def is_wanted(name: str) -> bool:
+        return name in wanted or name.partition(":")[0] in wanted
+
+    named = {name: reading for name, reading in _readings(design, family).items() if is_wanted(name)}
     present = {*named, *(name.partition(":")[0] for name in named)}
     for name in (*wanted, *(design.plan.study.endpoints if design.plan else ())):
         # With no value in any run it stays in the family, as not evaluable.
-        if (
-            design.delta(name)
-            and name not in present
-            and (name in wanted or name.partition(":")[0] in wanted)
-        ):
+        if is_wanted(name) and design.delta(name) and name not in present:
             named[name] = Reading(None, None)
     return {name: reading for name, reading in named.items() if design.delta(name)} or named
 

@@ -68,10 +68,9 @@ def run_study(
     (parsed, anchor), folder = _read(study, stage), Path(ledger)
     profile = _profile(numerics, device, here=scheduler is None)
     experiment = prepare(parsed, anchor, device)
-    if confirm and _confirmation_seeds(parsed) and (folder / MARKER).exists():
-        refuse_revealed(
-            Ledger(folder), register(experiment.plan).digest, _confirmation_seeds(parsed).values()
-        )
+    to_reveal = _confirmation_seeds(parsed) if confirm else {}
+    if to_reveal and (folder / MARKER).exists():
+        refuse_revealed(Ledger(folder), register(experiment.plan).digest, to_reveal.values())
     with (
         Workers(workers or _workers_for(device), profile)
         if scheduler is None
@@ -81,9 +80,9 @@ def run_study(
         tally = run_missing(
             experiment, _of_stage(runs, stage), folder, pool, lanes, Controls(parsed.canonical), progress
         )
-    if confirm and _confirmation_seeds(parsed):
+    if to_reveal:
         with suppress(NotFrozen, AlreadyScored):
-            score_confirmation(experiment, digest, _confirmation_seeds(parsed), folder, workers)
+            score_confirmation(experiment, digest, to_reveal, folder, workers)
     return StudyResult(parsed.name, digest, seal(folder), **msgspec.structs.asdict(tally))
 
 
@@ -124,7 +123,8 @@ def _read(study: Folder, stage: str | None = None) -> tuple[Study, Path]:
     parsed = read_study(path)
     if any(":" in method for each in parsed.stages.values() for method in each.methods):
         beside = str(path.resolve().parent)
-        sys.path += [] if beside in sys.path else [beside]  # For a learner of the user's own.
+        if beside not in sys.path:
+            sys.path.append(beside)  # For a learner of the user's own.
     if stage is not None and stage not in parsed.stages:
         raise BadInput(f"{path} has no stage {stage!r}; {choose_from(stage, parsed.stages)}")
     return parsed, path.parent
