@@ -59,7 +59,9 @@ class Delimited:
         """One column's numbers, with None for an empty cell. The whole column decides what a comma means."""
         return [float(text) if text else None for text in self.numerals(cells, lines, what)]
 
-    def numerals(self, cells: Sequence[str], lines: Sequence[int], what: str) -> list[str]:
+    def numerals(
+        self, cells: Sequence[str], lines: Sequence[int], what: str, example: str = "12.5"
+    ) -> list[str]:
         """The same as text that `float` or `Decimal` reads, so that no digit is lost."""
         bare = [_SPACED_GROUP.sub("", cell).replace("−", "-") for cell in cells]
         point = self._decimal_mark(bare, lines, what)
@@ -78,7 +80,8 @@ class Delimited:
             also = (
                 f". Likewise on line{'s' if others[1:] else ''} {', '.join(others)}{more}" if others else ""
             )
-            raise self.refusal(line, f"expected {what} such as 12{point}5, found {cell[:80]!r}{also}")
+            example = example.replace(".", point)
+            raise self.refusal(line, f"expected {what} such as {example}, found {cell[:80]!r}{also}")
         return numerals
 
     def _decimal_mark(self, cells: Sequence[str], lines: Sequence[int], what: str) -> str:

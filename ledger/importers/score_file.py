@@ -70,7 +70,7 @@ def read_scores(path: Path, known: Sequence[RunKey]) -> dict[RunKey, Scores]:
         path, lambda header: set(header).issuperset(_REQUIRED), f"the columns {', '.join(_REQUIRED)}"
     )
     lines, cells = _columns(table)
-    seeds = table.numerals(cells["seed"], lines, "a seed")
+    seeds = table.numerals(cells["seed"], lines, "a seed", example="7")
     values = _values(table, cells["score"], lines)
     spellings = Spellings(known)
     first_orders = {run.family: (run.order, "the ledger") for run in known}

@@ -86,6 +86,7 @@ def test_a_triangular_file_gets_one_notice(tmp_path):
         ("ewc,0,a>b>c,a,b,n/a,", "expected a score"),
         ("ewc,0.5,a>b>c,a,b,1,", "whole number"),
         ("ewc,,a>b>c,a,b,1,", "whole number"),
+        ("ewc,first,a>b>c,a,b,1,", "a seed such as 7, found 'first'"),
         (",0,a>b>c,a,b,1,", "expected a method"),
         ("ewc,0,a>>c,a,c,1,", "an order such as"),
         ("ewc,0,a>b>a,a,b,1,", "each task once"),
