@@ -47,7 +47,7 @@ test-emulated: .venv/installed-dev
 
 # Jobs of every kind, each stopped by a signal and resumed (docs/resuming.md). It takes some minutes.
 test-resuming: .venv/installed-dev
-	$(BIN)/python -m tests.ledger.hooks.stopped_jobs
+	$(BIN)/python -m tests.ledger.leaves.states.stopped_jobs
 
 # Studies of scripts: killed, on Dask and dask-jobqueue, and with Hydra, the Trainer and torchrun. It takes some minutes.
 test-claims: .venv/installed-dev
@@ -59,7 +59,7 @@ test-reviews: .venv/installed-dev
 
 # Real jobs, replayed from their recipes (docs/recipes.md). This needs bubblewrap, and downloads a pretrained model.
 test-recipes: .venv/installed-dev
-	$(BIN)/pytest tests/replay/recipes/real_jobs.py
+	$(BIN)/pytest tests/replay/leaves/recipes/real_jobs.py
 
 # This downloads a pretrained model, and takes some minutes.
 test-lora: .venv/installed-dev
@@ -109,6 +109,6 @@ demo: .venv/installed
 	  '  docs/guides/track.md                     # your own job'
 
 define NO_SANDBOX
-import sys; from trainledger.replay.recipes.sandbox import why_no_sandbox; why = why_no_sandbox(); \
+import sys; from trainledger.replay.leaves.recipes.sandbox import why_no_sandbox; why = why_no_sandbox(); \
 why and (print(f"The demo replays its own code with no sandbox, since {why}.", file=sys.stderr), print("--no-sandbox"))
 endef

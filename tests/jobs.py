@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 import trainledger as tl
 from trainledger.ledger.numerics import jobs as numerics
-from trainledger.replay.scripts.script import STARTUP, Script, arithmetic
+from trainledger.replay.leaves.tolerance.stand_ins import arithmetic
+from trainledger.replay.scripts.script import STARTUP, Script
 from trainledger.replay.scripts.startup import sitecustomize
 
 

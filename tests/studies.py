@@ -17,7 +17,7 @@ from trainledger.learners.study.planning import prepare
 from trainledger.learners.study.runs import planned_runs
 from trainledger.ledger.events.runs import Environment
 from trainledger.ledger.leaves.studies.plan import Study
-from trainledger.ledger.store.recorder import Recorder
+from trainledger.ledger.leaves.studies.recorder import Recorder
 
 ORDERS = ["a>b>c>d", "d>c>b>a", "b>a>c>d"]
 

@@ -16,7 +16,7 @@ import trainledger as tl
 from tests import building, studies
 from trainledger.learners.study.file import BUNDLED, read_study
 from trainledger.learners.study.planning import prepare
-from trainledger.replay.recipes.sandbox import why_no_sandbox
+from trainledger.replay.leaves.recipes.sandbox import why_no_sandbox
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]

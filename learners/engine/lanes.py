@@ -17,10 +17,10 @@ from trainledger.learners.engine.ceilings import Ceilings
 from trainledger.ledger.encoding import keyed
 from trainledger.ledger.events.event import DEFAULT_TASK, Event
 from trainledger.ledger.events.work import Backward, Forward, Traffic
+from trainledger.ledger.leaves.studies.recorder import Recorder
 from trainledger.ledger.messages.errors import BadInput
 from trainledger.ledger.store.columns import Index
 from trainledger.ledger.store.commits import sha256
-from trainledger.ledger.store.recorder import Recorder
 
 _KEYS_AT_ONCE = 4096
 _PLAIN = frozenset([str, int, float, bool, type(None)])

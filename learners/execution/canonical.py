@@ -21,9 +21,9 @@ from trainledger.ledger.events.controls import (
     Rule,
     UpdateRecord,
 )
+from trainledger.ledger.leaves.studies.recorder import Silent
 from trainledger.ledger.store.columns import Index, objects
 from trainledger.ledger.store.commits import sha256
-from trainledger.ledger.store.recorder import Silent
 
 CONTROL_TAGS = frozenset(
     tag

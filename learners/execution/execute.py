@@ -15,7 +15,7 @@ from trainledger.learners.execution.fold import Fold, Snapshot
 from trainledger.learners.execution.search import search
 from trainledger.learners.registry import kind_of
 from trainledger.ledger.events.runs import Environment
-from trainledger.ledger.store.recorder import Recorder
+from trainledger.ledger.leaves.studies.recorder import Recorder
 
 
 class Abandon(BaseException):

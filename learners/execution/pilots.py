@@ -21,7 +21,7 @@ from trainledger.ledger.encoding import keyed
 from trainledger.ledger.events.runs import Environment
 from trainledger.ledger.events.search import Trial
 from trainledger.ledger.events.work import Evaluation
-from trainledger.ledger.store.recorder import Recorder
+from trainledger.ledger.leaves.studies.recorder import Recorder
 
 Order = tuple[str, ...]
 

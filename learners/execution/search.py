@@ -14,7 +14,7 @@ from trainledger.ledger.encoding import keyed
 from trainledger.ledger.encoding.orders import sampled
 from trainledger.ledger.events.runs import Environment, RunEnd
 from trainledger.ledger.events.search import Selection
-from trainledger.ledger.store.recorder import Recorder
+from trainledger.ledger.leaves.studies.recorder import Recorder
 
 
 def search(experiment: Experiment, attempt: Attempt, caller: Environment, recorder: Recorder) -> None:

@@ -14,9 +14,9 @@ from trainledger.learners.execution.attempts import Attempt, compatibility
 from trainledger.learners.execution.experiment import Experiment, starting
 from trainledger.learners.execution.fold import Fold
 from trainledger.ledger.events.runs import RunStart
+from trainledger.ledger.leaves.studies.recorder import Silent
 from trainledger.ledger.messages.errors import BadInput
 from trainledger.ledger.store.commits import sha256
-from trainledger.ledger.store.recorder import Silent
 from trainledger.ledger.store.writer import new_attempt
 
 MAX_LANES = 384

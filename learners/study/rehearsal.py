@@ -12,8 +12,8 @@ from trainledger.learners.execution.experiment import Experiment, starting
 from trainledger.learners.execution.fold import Fold
 from trainledger.learners.methods.module_learner import ModuleLearner
 from trainledger.ledger.events.runs import RunStart
+from trainledger.ledger.leaves.studies.recorder import Silent
 from trainledger.ledger.messages.errors import BadInput
-from trainledger.ledger.store.recorder import Silent
 
 
 @torch.no_grad()

@@ -14,15 +14,16 @@ from trainledger.learners.study.groups import Runs, lane_groups, new_attempts
 from trainledger.learners.study.registration import RunCounts, commit_plan
 from trainledger.learners.study.runs import planned_runs, selected, selections
 from trainledger.learners.study.versions import refuse_other_versions
-from trainledger.learners.study.workers import MAX_TRIES, Progress, WorkerLost, Workers
+from trainledger.learners.study.workers import MAX_TRIES, WorkerLost, Workers
 from trainledger.ledger.events.runs import Environment, RunStart
 from trainledger.ledger.jobs.environment import this_environment
 from trainledger.ledger.leaves.meters.metering import metering
 from trainledger.ledger.leaves.studies.plan import register, registered_plans
+from trainledger.ledger.leaves.studies.recorder import Recorder
+from trainledger.ledger.messages.progress import Progress
 from trainledger.ledger.store.folder import create_ledger
 from trainledger.ledger.store.large_blobs import reuse_blob, store_blob
 from trainledger.ledger.store.reader import Ledger
-from trainledger.ledger.store.recorder import Recorder
 from trainledger.ledger.store.writer import Batches, StreamWriter
 
 LARGE_BLOB_BYTES = 1 << 22

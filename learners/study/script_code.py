@@ -4,13 +4,14 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from trainledger.ledger.jobs.credentials import is_credential
 from trainledger.ledger.jobs.masking import masked_text, secret_line
-from trainledger.ledger.jobs.recipes.kinds import STORABLE_SUFFIXES, is_credential, kind_of
-from trainledger.ledger.jobs.recipes.places import Project, is_installed
+from trainledger.ledger.leaves.recipes.kinds import STORABLE_SUFFIXES, kind_of
+from trainledger.ledger.leaves.recipes.places import Project, is_installed
+from trainledger.ledger.leaves.recipes.stored import MAX_STORED_FILE_BYTES, is_location
 from trainledger.ledger.messages.errors import BadInput
 from trainledger.ledger.store.commits import sha256
 from trainledger.ledger.store.folder import MARKER
-from trainledger.ledger.store.recipes import MAX_STORED_FILE_BYTES, is_location
 
 MAX_FILES = 50_000
 

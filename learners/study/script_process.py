@@ -17,8 +17,8 @@ import msgspec
 
 from trainledger.learners.study.parting import at_death
 from trainledger.learners.study.script_code import digest_of
-from trainledger.ledger.jobs.recipes.neighbours import OUTPUT
 from trainledger.ledger.jobs.replaying import PLACEMENT_VARIABLE, REDIRECT_VARIABLE, Placement
+from trainledger.ledger.leaves.recipes.neighbours import OUTPUT
 from trainledger.ledger.messages.errors import BadInput, WriteFailed
 from trainledger.ledger.store.attempts import earlier_attempts
 from trainledger.ledger.store.folder import MARKER, make_inside, refuse_link

@@ -26,8 +26,8 @@ from trainledger.ledger.events.event import Event
 from trainledger.ledger.events.runs import RunEnd
 from trainledger.ledger.events.search import ScriptExit
 from trainledger.ledger.jobs.masking import masked_text
-from trainledger.ledger.jobs.recipes.neighbours import OUTPUT
 from trainledger.ledger.jobs.replaying import Placement
+from trainledger.ledger.leaves.recipes.neighbours import OUTPUT
 from trainledger.ledger.leaves.studies.scripts import ScriptRun, ScriptStudy, Settings, command_of
 from trainledger.ledger.messages.errors import BadInput
 from trainledger.ledger.store.attempts import attempts_in, last_attempt, run_rows

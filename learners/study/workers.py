@@ -21,6 +21,7 @@ from typing import Any, Self, TypeVar
 
 from trainledger.learners.own_modules import OWN_MODULES
 from trainledger.learners.study.parting import die_with_caller
+from trainledger.ledger.jobs.environment import available_cores
 from trainledger.ledger.messages.errors import BadInput, LedgerError
 from trainledger.ledger.numerics.profiles import configure_torch, environment_for
 
@@ -29,7 +30,6 @@ Result = TypeVar("Result")
 
 MAX_TRIES = 3
 
-Progress = Callable[[int, int], None]
 """Told how many runs are done, and how many there are to do."""
 
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
@@ -38,10 +38,6 @@ _PARTING_S = 5.0
 
 class WorkerLost(LedgerError):
     """A worker process died before it answered."""
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def visible_gpus(count: int) -> list[str]:

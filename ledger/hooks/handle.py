@@ -6,8 +6,6 @@ from typing import Any, Self, TypeVar
 from torch import Tensor
 
 from trainledger.ledger.events.work import Exposure, Update
-from trainledger.ledger.hooks.batches import Loop
-from trainledger.ledger.hooks.checkpointer import Checkpointer
 from trainledger.ledger.hooks.work_counter import WorkCounter
 from trainledger.ledger.jobs.shutdown import open_runs
 from trainledger.ledger.messages.errors import BadInput
@@ -17,12 +15,14 @@ Batch = TypeVar("Batch")
 
 
 class Watch:
-    """A watched model. Set `task` when it changes."""
+    """A watched model. Set `task` when it changes.
 
-    def __init__(self, counter: WorkCounter, checkpointer: Checkpointer | None) -> None:
-        self._counter, self._checkpointer = counter, checkpointer
+    This one keeps no states, so it gives the loop its batches and its variables as they are.
+    """
+
+    def __init__(self, counter: WorkCounter) -> None:
+        self._counter = counter
         open_runs.listen()
-        self._loop = None if checkpointer is None else Loop(checkpointer, counter)
 
     @property
     def task(self) -> str:
@@ -40,21 +40,20 @@ class Watch:
     @property
     def skipping(self) -> bool:
         """Whether a resumption or an audit is still on its way to a kept state. Nothing is recorded meanwhile."""
-        return self._checkpointer is not None and self._checkpointer.skipping
+        return False
 
     def batches(self, source: Iterable[Batch]) -> Iterator[Batch]:
         """Yield a loader's batches, less those that a resumption or an audit does not need."""
         if not hasattr(source, "__iter__") and not hasattr(source, "__getitem__"):
             raise BadInput(f"batches: expected a loader or another iterable, found {type(source).__name__}")
-        return self._loop.batches(source) if self._loop else iter(source)
+        return self._batches(source)
+
+    def _batches(self, source: Iterable[Batch]) -> Iterator[Batch]:
+        return iter(source)
 
     def enumerate(self, source: Iterable[Batch]) -> Iterator[tuple[int, Batch]]:
         """Like `enumerate(self.batches(source))`, which would count from 0 in the middle of a resumed epoch."""
-        batches, loop = self.batches(source), self._loop
-        if loop is None:
-            return enumerate(batches)
-        call = len(loop.given) - 1
-        return ((loop.given[call] - 1, batch) for batch in batches)
+        return enumerate(self.batches(source))
 
     def carry(self, *values: Any) -> Any:
         """Keep a loop's own variables in its state: `step, x = watched.carry(step, x)`, at the top of its body.
@@ -62,7 +61,6 @@ class Watch:
         It returns what it is given, and on a resumption the kept values. One value is returned as it is, and several
         as a tuple. In a loop with no `batches`, this is the place where states are kept and restored.
         """
-        values = self._loop.carry(values) if self._loop else values
         return values[0] if len(values) == 1 else values
 
     def example_ids(self, ids: Iterable[int] | Tensor) -> None:

@@ -1,11 +1,14 @@
 """The options that `watch` and the two trainers' hooks share."""
 
+import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import torch
+
 from trainledger.ledger.events.work import Forward
-from trainledger.ledger.hooks.generators import is_generator
 from trainledger.ledger.messages.errors import BadInput
 from trainledger.ledger.store.rows import to_row
 
@@ -45,6 +48,10 @@ class Options:
     def examples(self, *args: Any, **kwargs: Any) -> int | None:
         """Return the user's own count of a batch, if they gave a function for it."""
         return self.batch_size and int(to_row(Forward(examples=self.batch_size(*args, **kwargs)), 0).examples)
+
+
+def is_generator(value: object) -> bool:
+    return isinstance(value, torch.Generator | random.Random | np.random.Generator | np.random.RandomState)
 
 
 def expect(name: str, value: object, kind: type, wanted: str) -> None:

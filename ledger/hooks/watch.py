@@ -12,9 +12,9 @@ from torch import nn
 from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
 
-from trainledger.ledger.hooks.checkpointer import Checkpointer
 from trainledger.ledger.hooks.flops import backward_pass_id
 from trainledger.ledger.hooks.handle import Watch
+from trainledger.ledger.hooks.keepers import state_keepers
 from trainledger.ledger.hooks.options import CHECKPOINT_EVERY_STEPS, Options
 from trainledger.ledger.hooks.products import may_learn
 from trainledger.ledger.hooks.tensors import examples_in, size_bytes, tensors_in
@@ -48,7 +48,7 @@ def watch(
     """
     options = Options(checkpoint_every, batch_size, digest_batches, count_flops, keep_every, also)
     counter = watch_passes(run, model, optimizer, options, step)
-    handle = Watch(counter, Checkpointer(counter, keep_every) if keep_every else None)
+    handle = state_keepers[-1](counter, keep_every) if keep_every else Watch(counter)
     handle.task = counter.task if task is None else task
     return handle
 

@@ -15,6 +15,7 @@ import msgspec
 
 from trainledger.ledger.events.runs import RULES, Environment
 from trainledger.ledger.jobs.masking import masked_command
+from trainledger.ledger.jobs.replaying import REDIRECT_VARIABLE
 
 NO_COMMAND_VARIABLE = "TRAINLEDGER_NO_COMMAND"
 _OWN_FILTER = re.compile(r"^(local|worktree)\s(filter|lfs\.extension)\.", re.MULTILINE)
@@ -29,6 +30,16 @@ _PACKAGES = (
     "timm",
     "torchvision",
 )
+
+
+def is_turned_off(name: str) -> bool:
+    """Return whether the `code`, the `console` or the `system_metrics` are not to be recorded. A replay records none."""
+    is_refused = os.environ.get(f"TRAINLEDGER_NO_{name.upper()}", "") not in ("", "0")
+    return is_refused or REDIRECT_VARIABLE in os.environ
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def this_environment(record_command: bool = True, mask_secrets: bool = True) -> Environment:

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from time import time_ns
 from types import TracebackType
-from typing import Any, NoReturn, Self, overload
+from typing import Any, NoReturn, Protocol, Self, overload
 
 import msgspec
 
@@ -34,13 +34,11 @@ from trainledger.ledger.events.state import Blob, Fork, Resumption, StateMark, W
 from trainledger.ledger.events.work import Exposure, Update
 from trainledger.ledger.jobs.committer import Observer
 from trainledger.ledger.jobs.config import config_text
+from trainledger.ledger.jobs.credentials import without_credentials
 from trainledger.ledger.jobs.departures import ResumptionCheck
-from trainledger.ledger.jobs.environment import this_environment
+from trainledger.ledger.jobs.environment import is_turned_off, this_environment
 from trainledger.ledger.jobs.masking import masked_text
 from trainledger.ledger.jobs.placement import launched_place, placement, way_to_open
-from trainledger.ledger.jobs.recipes.kinds import without_credentials
-from trainledger.ledger.jobs.recipes.processes import is_turned_off
-from trainledger.ledger.jobs.recipes.recorder import RecipeRecorder, check_input
 from trainledger.ledger.jobs.recording import Recording
 from trainledger.ledger.jobs.replaying import REDIRECT_VARIABLE, KeptState, Request, request_for
 from trainledger.ledger.jobs.resuming import KeptStates, parse_fork, state_of_parent
@@ -80,6 +78,18 @@ NOT_FOR_JOBS = (
 
 observer_sources: dict[str, Callable[["Run"], Observer]] = {}
 """The package adds what records the `console` and the `system_metrics`, so that recording does not depend on them."""
+
+
+class RecipeRecorder(Protocol):
+    """Records what it takes to run an attempt again."""
+
+    def catch_up(self) -> None: ...
+    def declare(self, name: str | os.PathLike[str]) -> None: ...
+    def close(self) -> None: ...
+
+
+recipe_sources: list[Callable[[Recording, bool, bool], RecipeRecorder]] = []
+"""The package adds its own. It is told whether to record the command, and whether to mask secrets."""
 
 
 class Run:
@@ -186,14 +196,15 @@ class Run:
         """Add to the run's recipe a file or a folder that the job reads from C or Rust, or through another program."""
         self.recording.raise_if_closed()
         if not self.recording.request.is_audit:
-            check_input(path)
+            _check_input(path)
         if self._recipe:
             self._recipe.declare(path)
 
     def _record_recipe(self, record_command: bool) -> None:
-        self._recipe = RecipeRecorder(self.recording, record_command, self.masks_secrets)
-        self.before_close(self._recipe.close)
-        self.commit()
+        for source in recipe_sources:
+            self._recipe = source(self.recording, record_command, self.masks_secrets)
+            self.before_close(self._recipe.close)
+            self.commit()
 
     def commit(self) -> None:
         """On return, everything emitted so far survives a power cut."""
@@ -401,12 +412,18 @@ def start_run(
     if kept and state and not parent:
         run.recording.buffer.check = ResumptionCheck(state.step, kept.digests_after(start.rank, state))
     for name, is_wanted in (("console", record_console), ("system_metrics", record_system_metrics)):
-        is_off = os.environ.get(f"TRAINLEDGER_NO_{name.upper()}", "") not in ("", "0")
-        if is_wanted and name in observer_sources and not (is_off or REDIRECT_VARIABLE in os.environ):
+        if is_wanted and name in observer_sources and not is_turned_off(name):
             run.recording.buffer.observers.append(observer_sources[name](run))
-    if record_code and not is_turned_off():
+    if record_code and not is_turned_off("code"):
         run._record_recipe(record_command)
     return run
+
+
+def _check_input(name: object) -> None:
+    if not isinstance(name, str | os.PathLike):
+        raise BadInput(f"use_input: expected the path of a file or a folder, found {type(name).__name__}")
+    if not os.path.exists(name):  # noqa: PTH110 (it takes a name that is too long)
+        raise BadInput(f"use_input: there is no file or folder {os.fspath(name)!r:.200}")
 
 
 def _state_to_resume(

@@ -6,6 +6,9 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 
+Progress = Callable[[int, int], None]
+"""A caller's own function, which is told how many are done, and of how many."""
+
 listener: ContextVar[Callable[[str, int, int], None]] = ContextVar("listener", default=lambda *_: None)
 
 

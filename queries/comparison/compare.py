@@ -12,15 +12,22 @@ import msgspec
 from trainledger.ledger.messages.errors import BadInput
 from trainledger.ledger.store.cache import open_cached
 from trainledger.ledger.store.reader import Folder
-from trainledger.queries.comparison.claims import check_numbers, mean_of_finite
 from trainledger.queries.comparison.curves import count_of, full_name, read_curves
 from trainledger.queries.comparison.cutting import Cut, amount, common_budget, cost_to_reach, cut_at, furthest
 from trainledger.queries.comparison.direction import is_lower_better
 from trainledger.queries.comparison.leads import (
     left_out_by_exports,
+    mean_of_finite,
 )
 from trainledger.queries.comparison.pairs import MEANINGS, Pair, every_pair
-from trainledger.queries.comparison.sides import Group, gather, labels_of, require_sides, spelled
+from trainledger.queries.comparison.sides import (
+    Group,
+    check_numbers,
+    gather,
+    labels_of,
+    require_sides,
+    spelled,
+)
 from trainledger.queries.comparison.tuning import Search, choose_settings
 from trainledger.queries.engine.session import Session
 from trainledger.queries.engine.snapshot import ONE_QUERY_BYTES, Snapshot

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
+from statistics import fmean
 from typing import Literal
 
 from trainledger.queries.comparison.curves import count_of
@@ -103,3 +104,8 @@ def rising(values: Sample, lower: bool) -> Sample:
 
 def finite_or_none(number: float) -> float | None:
     return float(number) if math.isfinite(number) else None
+
+
+def mean_of_finite(cut: Cut) -> float | None:
+    values = list(filter(math.isfinite, cut.values().values()))
+    return fmean(values) if values else None

@@ -1,7 +1,8 @@
 """Sorting a ledger's runs into the sides of a comparison."""
 
+import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +10,9 @@ import pyarrow as pa
 
 from trainledger.ledger.messages.errors import BadInput
 from trainledger.ledger.messages.suggest import choose_from
-from trainledger.queries.comparison.curves import Run, count_of
+from trainledger.queries.comparison.curves import Curve, Run, count_of, read_curves
+from trainledger.queries.comparison.cutting import Cut, common_budget, cut_at
+from trainledger.queries.engine.session import Session
 from trainledger.queries.tracking.run_table import RunTable
 
 MAX_SIDES = 50
@@ -162,3 +165,37 @@ def _configurations(table: RunTable, own_keys: Sequence[str]) -> list[int]:
             pairs = zip(numbers, cells.indices.to_pylist(), strict=True)
             numbers = [seen.setdefault(pair, len(seen)) for pair in pairs]
     return numbers
+
+
+def cut_sides(
+    session: Session,
+    sides: Mapping[str, Sequence[str]],
+    metric: str,
+    at: str,
+    budget: float | None,
+    notices: list[str],
+    planned: bool = False,
+) -> dict[str, Cut]:
+    """Read the listed runs, and cut them at the budget or else at their common one.
+
+    A `planned` run that failed has no values, since its plan called for the whole of it.
+    """
+    listed = [run_id for run_ids in sides.values() for run_id in run_ids]
+    if len(set(listed)) < len(listed):
+        raise BadInput(f"run {max(listed, key=listed.count)} is listed more than once")
+    table = RunTable(session)
+    known = describe(table, table.among(listed))
+    runs = [known.get(run_id) or Run(run_id, run_id, "planned") for run_id in listed]
+    curves = read_curves(session, runs, metric, at, notices.append, with_events=True)
+    if planned:
+        curves |= {run.run_id: Curve(run) for run in runs if run.status == "failed"}
+    by_side = {label: [curves[run_id] for run_id in run_ids] for label, run_ids in sides.items()}
+    budget = common_budget(by_side.values(), at, notices.append) if budget is None else float(budget)
+    return {label: cut_at(label, own, budget) for label, own in by_side.items()}
+
+
+def check_numbers(at: str, budget: float | None, alpha: float) -> None:
+    if budget is not None and not 0 <= budget < math.inf:
+        raise BadInput(f"budget: expected a finite number of {at} from 0 up, found {budget}")
+    if not 0 < alpha < 1:
+        raise BadInput(f"alpha: expected a number between 0 and 1, found {alpha}")

@@ -6,10 +6,10 @@ from statistics import fmean
 
 import msgspec
 
-from trainledger.queries.comparison.claims import check_numbers, cut_sides
 from trainledger.queries.comparison.curves import Curve
 from trainledger.queries.comparison.cutting import Cut, amount, cut_at, furthest
 from trainledger.queries.comparison.direction import required_direction
+from trainledger.queries.comparison.sides import check_numbers, cut_sides
 from trainledger.queries.engine.session import Session
 
 _SPENT = """

@@ -8,13 +8,11 @@ from msgspec.structs import replace
 
 from trainledger.ledger.store.columns import Index
 from trainledger.replay.audits.advice import unkept_state
-from trainledger.replay.audits.bounds import what_could_be_seen, why_not_consistent
 from trainledger.replay.audits.overlap import SeenExamples, sentences_of
 from trainledger.replay.audits.spans import final_places
 from trainledger.replay.audits.stages import Stage
 from trainledger.replay.findings import Finding, one_line, worst
 from trainledger.replay.judge.differences import Series
-from trainledger.replay.judge.observations import Observations
 from trainledger.replay.judge.series import series_of
 from trainledger.replay.judge.wording import listed, name_of
 from trainledger.replay.records.history import SEQ_BITS, WHOLE, History, Span
@@ -23,11 +21,13 @@ _PASSES = "exact", "consistent"
 
 
 class SpanResult(NamedTuple):
+    """If the span was held to a tolerance, and not compared bit for bit, `within_tolerance` has what that showed."""
+
     stage: Stage
     span: Span
     finding: Finding
     reproduced: dict[Series, Index]
-    within_tolerance: Observations | None = None
+    within_tolerance: object = None
 
 
 class Coverage:
@@ -79,21 +79,19 @@ class Coverage:
             self.results, key=lambda each: (self._stages.index(each.stage), each.span.first or -1)
         )
         decisive = worst([each.finding for each in results])
-        seen = [each.within_tolerance for each in results if each.within_tolerance]
-        doubt = (
-            why_not_consistent(seen, self._history, self.examples.overlaps)
-            if decisive.verdict == "consistent"
-            else None
-        )
+        doubt = self._doubt(results) if decisive.verdict == "consistent" else None
         decisive = replace(decisive, verdict="inconclusive") if doubt else decisive
         names = [name for each in results for name in each.finding.not_confirmed]
         not_confirmed = tuple(map(one_line, dict.fromkeys([*names, *self._never_replayed(decisive)])))
         lines = [f"Not confirmed: {listed(not_confirmed, 40)}."] if not_confirmed else []
         if [each.span for each in results] == [WHOLE]:
-            lines += [*filter(None, [doubt, decisive.detail]), *(self._summary() if seen else ())]
+            lines += [
+                *filter(None, [doubt, decisive.detail]),
+                *(self._summary() if results[0].within_tolerance else ()),
+            ]
         else:
             lines += [*filter(None, [doubt]), *map(self._line, results), *self._summary()]
-        lines += what_could_be_seen(seen) if decisive.verdict == "consistent" or doubt else ()
+        lines += self._bounds(results) if decisive.verdict == "consistent" or doubt else ()
         lines = list(map(one_line, [*lines, *sentences_of(self.examples.overlaps)[:10]]))
         return replace(
             decisive,
@@ -101,6 +99,14 @@ class Coverage:
             detail="\n".join(lines) or None,
             not_confirmed=not_confirmed,
         )
+
+    def _doubt(self, results: list[SpanResult]) -> str | None:
+        """Say why a job whose spans are all `consistent` does not earn that verdict as a whole."""
+        return None
+
+    def _bounds(self, results: list[SpanResult]) -> list[str]:
+        """Say what a verdict of `consistent` could have seen."""
+        return []
 
     def _never_replayed(self, decisive: Finding) -> list[str]:
         """Name what the views show of the job, other than its unchecked steps, and no replay was held against."""

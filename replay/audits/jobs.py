@@ -4,70 +4,24 @@ import secrets
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
+from typing import Self
 
 from trainledger.ledger.messages.errors import BadInput, CorruptLedger
-from trainledger.ledger.numerics.jobs import is_exact, may_vary
-from trainledger.ledger.store.checkout import recipes_by_number
+from trainledger.ledger.messages.progress import Progress
 from trainledger.ledger.store.holdings import blobs_of
 from trainledger.ledger.store.large_blobs import BlobAbsent, read_blob
-from trainledger.ledger.store.reader import Folder, Ledger
-from trainledger.ledger.store.verify import verify
-from trainledger.replay.audits.approximate import Approximation
 from trainledger.replay.audits.coverage import Coverage, SpanResult
 from trainledger.replay.audits.spans import sample_of, spans_between, unusable_state
 from trainledger.replay.audits.stages import Stage, one_stage
 from trainledger.replay.audits.trial import Lessons, Trial
 from trainledger.replay.findings import Finding, NotReplayable, one_line
-from trainledger.replay.judge.wording import listed
 from trainledger.replay.records.catalogue import Catalogue
 from trainledger.replay.records.history import History, Span
 from trainledger.replay.scripts.script import Script
 
-_GPU_DRIVER = Path("/dev/nvidiactl")
-
-Progress = Callable[[int, int], None]
 Scripts = Callable[[Stage], Script]
 """Gives the command that replays a stage."""
-
-
-def audit_script(
-    ledger: Folder,
-    run: str,
-    command: Sequence[str],
-    *,
-    steps: tuple[int, int] | None = None,
-    sample: int | None = None,
-    seed: int | None = None,
-    workers: int | None = None,
-    ignore: Sequence[str] = (),
-    launcher: Sequence[str] = (),
-    log: Folder | None = None,
-    progress: Progress = lambda done, total: None,
-) -> Finding:
-    """Run `command`, with every `start_run` in it redirected, and compare its run with the recorded one.
-
-    For a job that kept states, `steps` replays only from the first step given up to the second. `sample` replays
-    the first span, each that was resumed or supplies a final value, and so many others, drawn by `seed` or by a fresh
-    one. `workers` spans are replayed side by side, and `progress` is told how many are done, of how many.
-
-    `launcher` is a command, such as an emulator, to start it under. Its output is added to the file `log`, and the
-    files that it writes are thrown away.
-    """
-    verify(ledger, blobs=False)
-    history = job_history(Catalogue(Ledger(ledger)), run)
-    audit = JobAudit(
-        history,
-        [one_stage(history, _change_of_code(history))],
-        lambda stage: Script(command, launcher, stage.history, None if log is None else Path(log)),
-        ignore,
-    )
-    if history.shares[0].recorded.attempt.start.plan is not None:
-        audit.coverage.taken_on_trust.append(
-            "its method and seed, which the ledger's own plan gave the command"
-        )
-    return audit.run(steps, sample, seed, workers, progress)
 
 
 def job_history(catalogue: Catalogue, run: str) -> History:
@@ -77,32 +31,35 @@ def job_history(catalogue: Catalogue, run: str) -> History:
     return History(catalogue, run_id)
 
 
-def _change_of_code(history: History) -> str | None:
-    codes = [recipe.code for recipe in recipes_by_number(history.catalogue.ledger, history.run_id).values()]
-    changed = sorted(
-        {
-            path
-            for one, other in pairwise(codes)
-            for path in one.keys() & other.keys()
-            if one[path] != other[path]
-        }
-    )
-    return f"{changed[0]} was changed between its attempts" if changed else None
-
-
 class JobAudit:
-    """The audit of one job. Its `coverage` grows with each span that is replayed, and gives the verdict."""
+    """The audit of one job, bit for bit. Its `coverage` grows with each span that is replayed, and gives the verdict."""
+
+    _coverage_kind = Coverage
 
     def __init__(
         self, history: History, stages: list[Stage], scripts: Scripts, ignore: Sequence[str] = ()
     ) -> None:
-        self.history, self.stages, self.coverage = history, stages, Coverage(history, stages)
+        self.history, self.stages, self.coverage = history, stages, self._coverage_kind(history, stages)
         self._scripts, self._ignore, self._lessons = scripts, ignore, Lessons(self.coverage.examples)
-        # With no GPU here, or with kernels that never repeat, it is no use to try for the bits.
-        there = [each for each in history.numerics.values() if each.device != "cpu" and not is_exact(each)]
-        self._lessons.needs_tolerance = bool(there) and (
-            any(map(may_vary, there)) or not _GPU_DRIVER.exists()
-        )
+
+    @classmethod
+    def by_command(
+        cls,
+        history: History,
+        command: Sequence[str],
+        launcher: Sequence[str],
+        ignore: Sequence[str],
+        log: Path | None,
+        change: str | None,
+    ) -> Self:
+        """Audit a job with the reviewer's own command. `change` is one of its code between its attempts."""
+        stages = [one_stage(history, change)]
+        audit = cls(history, stages, lambda stage: Script(command, launcher, stage.history, log), ignore)
+        if history.shares[0].recorded.attempt.start.plan is not None:
+            audit.coverage.taken_on_trust.append(
+                "its method and seed, which the ledger's own plan gave the command"
+            )
+        return audit
 
     def run(
         self,
@@ -177,30 +134,8 @@ class JobAudit:
         return result
 
     def _judge(self, script: Script, stage: Stage, span: Span) -> SpanResult:
-        """Try for the bits. Where other arithmetic stands in the way, hold the job to a tolerance instead."""
-        lessons, has_samples = (
-            self._lessons,
-            {"weight_sample", "update"} <= stage.history.events.get(0, {}).keys()
-            and stage.history.boundaries,
-        )
-        if lessons.needs_tolerance and not has_samples:
-            devices = listed(each.device for each in stage.history.numerics.values())
-            detail = one_line(
-                f"It ran on {devices}, and has no samples of its weights. Those take watch with keep_every."
-            )
-            return SpanResult(stage, span, Finding(self.history.run_id, "inconclusive", detail), {})
-        if not lessons.needs_tolerance:
-            finding, evidence = Trial(script, stage, span, self._ignore, lessons).conclude()
-            if not (
-                finding.verdict == "inconclusive" and has_samples and (evidence.arithmetic or evidence.code)
-            ):
-                return SpanResult(stage, span, finding, evidence.reproduced)
-            if not any(each.series.is_training for each in evidence.differences):
-                return SpanResult(stage, span, finding, evidence.reproduced)
-            lessons.needs_tolerance = True
-        approximation = Approximation(script, stage, span, self._ignore, lessons)
-        finding, evidence = approximation.conclude()
-        return SpanResult(stage, span, finding, evidence.reproduced, approximation.seen)
+        finding, evidence = Trial(script, stage, span, self._ignore, self._lessons).conclude()
+        return SpanResult(stage, span, finding, evidence.reproduced)
 
 
 def _damaged_file(history: History) -> Finding | None:

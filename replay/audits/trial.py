@@ -12,7 +12,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from trainledger.ledger.events.runs import RULES
-from trainledger.ledger.numerics.jobs import is_exact
 from trainledger.replay.audits.advice import unkept_state, why_unrepeatable, why_unresumable
 from trainledger.replay.audits.excuses import Excuses
 from trainledger.replay.audits.labels import Labels, varying_keys
@@ -26,7 +25,7 @@ from trainledger.replay.judge.rules import which_release
 from trainledger.replay.judge.verdicts import Evidence, Excuse, judge
 from trainledger.replay.judge.wording import listed, name_of
 from trainledger.replay.records.history import History, Span
-from trainledger.replay.scripts.script import SCRIPTED_CLOCK, Script, arithmetic
+from trainledger.replay.scripts.script import SCRIPTED_CLOCK, Script
 
 MAX_SPANS_BACK = 20
 """How far before a span a replay may begin, to learn whether a difference comes from state that is not kept."""
@@ -37,28 +36,29 @@ class Lessons:
     """What experiments have shown of a script. It holds in each of its spans, which need not show it again."""
 
     examples: SeenExamples
-    needs_tolerance: bool = False
     unrepeatable: set[Series] = field(default_factory=set)
     varying_keys: set[str] = field(default_factory=set)
 
 
 class Trial:
+    """`variables` are added to the environment of each replay."""
+
     def __init__(
-        self, script: Script, stage: Stage, span: Span, ignore: Sequence[str], lessons: Lessons
+        self,
+        script: Script,
+        stage: Stage,
+        span: Span,
+        ignore: Sequence[str],
+        lessons: Lessons,
+        variables: Mapping[str, str] = {},
     ) -> None:
-        self._script, self._stage, self._span, self._ignore, self._lessons = (
-            script,
-            stage,
-            span,
-            ignore,
-            lessons,
-        )
+        self._script, self._stage, self._span = script, stage, span
+        self._ignore, self._lessons = ignore, lessons
         self._recorded = stage.history.within(span)
         self._doubts: list[Callable[[Difference], Excuse | None]] = []
         self._again: History | None = None
         self._timers: set[Series] = set()
-        is_mapped = stage.history.had_gpu and all(map(is_exact, stage.history.numerics.values()))
-        self._variables = arithmetic(None, None, had_gpu=True) if is_mapped else {}
+        self._variables = variables
         replay = script.run(span, stage.source_of(span.first), self._variables)
         if not replay.runs:
             raise NotReplayable(f"The command started no run, and {replay.failure or 'exited with 0'}")

@@ -36,12 +36,6 @@ SCRIPTED_CLOCK = {"TRAINLEDGER_SCRIPTED_CLOCK": "1"}
 _LOGGED_BYTES = 1 << 20
 
 
-def arithmetic(precision: str | None, device_seed: int | None, had_gpu: bool) -> dict[str, str]:
-    """Return the variables under which a script runs on the CPU. `startup/trainledger_cuda.py` reads them."""
-    settings = {"precision": precision, "device_seed": device_seed, "had_gpu": had_gpu}
-    return {"TRAINLEDGER_ARITHMETIC": msgspec.json.encode(settings).decode(), "CUDA_VISIBLE_DEVICES": ""}
-
-
 class Replay(NamedTuple):
     """The runs that a command made and that could be the one under review. `failure` says how it failed, if it did."""
 

@@ -158,7 +158,7 @@ def test_diverged_runs_are_reported_and_the_study_goes_on(cli, tmp_path):
 
 def test_a_lost_workers_runs_are_tried_again_and_charged(tmp_path, monkeypatch):
     expected = rows(studies.run(tmp_path / "whole", studies.tables()), "from final_states order by all")
-    monkeypatch.setattr("trainledger.ledger.store.recorder.MAX_PENDING_EVENTS", 100)
+    monkeypatch.setattr("trainledger.ledger.leaves.studies.recorder.MAX_PENDING_EVENTS", 100)
     commit, commits = runner.StreamWriter.commit, iter(range(10**6))
 
     def dying(*arguments):

@@ -12,11 +12,11 @@ from scipy import stats
 import trainledger as tl
 from tests.building import Builder, rows
 from trainledger.ledger.events.work import Scalars
-from trainledger.queries.comparison.claims import judge_claim, seeds_for_claim
 from trainledger.queries.comparison.direction import is_lower_better
 from trainledger.queries.comparison.leads import export_cautions
 from trainledger.queries.comparison.tuning import choose_settings
 from trainledger.queries.engine.session import Session
+from trainledger.queries.leaves.studies.scripts.judging import judge_claim, seeds_for_claim
 from trainledger.queries.statistics.differences import estimate, seeds_to_show
 from trainledger.queries.statistics.means import mean_over_seeds
 

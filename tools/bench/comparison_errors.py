@@ -22,11 +22,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from trainledger.queries.comparison.claims import verdicts_against
 from trainledger.queries.comparison.curves import Curve, Run
 from trainledger.queries.comparison.cutting import Cut, cut_at
 from trainledger.queries.comparison.pairs import verdicts_of_pairs
 from trainledger.queries.comparison.tuning import scores_of
+from trainledger.queries.leaves.studies.scripts.judging import verdicts_against
 from trainledger.queries.statistics.resampling import Floats
 
 ALPHA = 0.05

@@ -25,7 +25,7 @@ from trainledger.learners.study.planning import prepare
 from trainledger.learners.study.runner import register_plan
 from trainledger.ledger.jobs.environment import this_environment
 from trainledger.ledger.leaves.studies.plan import Study
-from trainledger.ledger.store.recorder import Recorder
+from trainledger.ledger.leaves.studies.recorder import Recorder
 from trainledger.ledger.store.writer import StreamWriter
 
 TRAIN_EXAMPLES = 2000

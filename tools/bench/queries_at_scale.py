@@ -36,7 +36,7 @@ SUMS = {
 
 
 def build(folder: Path, runs: int) -> None:
-    from trainledger.ledger.store.recorder import Recorder
+    from trainledger.ledger.leaves.studies.recorder import Recorder
 
     writers, generator = [StreamWriter(folder / "ledger") for _ in range(8)], np.random.default_rng(0)
     for group in range(runs // LANES):

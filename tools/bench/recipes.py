@@ -28,7 +28,7 @@ IMPORTS = "".join(f"import module_{number}\n" for number in range(MODULES))
 START = f"""
 import torch
 {IMPORTS}
-import trainledger.ledger.jobs.recipes.processes as observing
+import trainledger.ledger.leaves.recipes.processes as observing
 os.environ["TRAINLEDGER_NO_CODE"] = sys.argv[1]
 import trainledger as tl
 tl.start_run(sys.argv[2], record_code=False).close()  # A process's first run loads much besides.

@@ -16,8 +16,8 @@ import torch
 from torch import nn
 
 import trainledger as tl
-from trainledger.ledger.hooks import checkpointer as checkpointer
 from trainledger.ledger.hooks import states
+from trainledger.ledger.leaves.states import checkpointer
 
 STEPS, EPOCH_STEPS = 10_000, 500
 

@@ -20,8 +20,9 @@ from torch import nn
 from torch.nn import functional
 
 import trainledger as tl
-from trainledger.ledger.hooks import samples
+from trainledger.ledger.leaves.states import samples
 from trainledger.ledger.store.reader import Ledger
+from trainledger.replay.leaves.tolerance import startup
 from trainledger.replay.scripts.script import STARTUP
 
 WORDS, TOKENS = 8192, 32
@@ -88,7 +89,7 @@ def record_as_if_on_a_gpu(ledger):
 
     from trainledger.ledger.numerics import jobs
 
-    sys.path.append(str(STARTUP))
+    sys.path += map(str, [STARTUP, *startup.__path__])
     from trainledger_cuda import install
 
     real = jobs.numerics_of

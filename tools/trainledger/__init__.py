@@ -8,10 +8,10 @@ from trainledger import _module_path  # noqa: F401  It must come before any libr
 
 # isort: split
 
-from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from trainledger._leaves import plug_in
 from trainledger.ledger.events.event import Event
 from trainledger.ledger.events.state import Capacity, Checkpoint
 from trainledger.ledger.events.work import (
@@ -24,18 +24,14 @@ from trainledger.ledger.events.work import (
     Traffic,
     Update,
 )
-from trainledger.ledger.jobs.committer import meter_sources
-from trainledger.ledger.jobs.recipes.processes import observe_if_a_job
-from trainledger.ledger.jobs.run import Run, observer_sources, start_run
+from trainledger.ledger.jobs.run import Run, start_run
 from trainledger.ledger.messages.errors import BadInput, CorruptLedger, LedgerError, WriteFailed
 from trainledger.ledger.store.artifacts import artifacts
-from trainledger.ledger.store.checkout import checkout
-from trainledger.ledger.store.pruning import prune
 from trainledger.ledger.store.reader import skip_damaged
 from trainledger.ledger.store.verify import seal, verify
 
 if TYPE_CHECKING:
-    from trainledger._audits import audit
+    from trainledger._audits import audit, audit_script
     from trainledger._controls import canonical
     from trainledger._order_studies import confirm_study
     from trainledger._studies import register_study, run_study
@@ -43,8 +39,6 @@ if TYPE_CHECKING:
     from trainledger.learners.engine.learner import Learner
     from trainledger.learners.methods.method import Method
     from trainledger.learners.methods.module_learner import ModuleLearner
-    from trainledger.ledger.hooks.lightning import LightningLogger as LightningLogger
-    from trainledger.ledger.hooks.transformers import TrainerCallback as TrainerCallback
     from trainledger.ledger.hooks.watch import watch
     from trainledger.ledger.leaves.importers.metrics import import_metrics
     from trainledger.ledger.leaves.importers.mlflow import import_mlflow
@@ -54,41 +48,38 @@ if TYPE_CHECKING:
     from trainledger.ledger.leaves.media.images import Image
     from trainledger.ledger.leaves.media.tables import Table
     from trainledger.ledger.leaves.media.values import Histogram, Text
+    from trainledger.ledger.leaves.pruning import prune
+    from trainledger.ledger.leaves.recipes.checkout import checkout
+    from trainledger.ledger.leaves.trainers.lightning import LightningLogger as LightningLogger
+    from trainledger.ledger.leaves.trainers.transformers import TrainerCallback as TrainerCallback
     from trainledger.ledger.leaves.transfer.remote import pull, push
     from trainledger.ledger.numerics.exact.block import exact
-    from trainledger.queries.checks.contract import check
     from trainledger.queries.comparison.compare import compare
     from trainledger.queries.engine.connection import connect, refresh
+    from trainledger.queries.leaves.checks.contract import check
     from trainledger.queries.leaves.dashboard.server import ui
+    from trainledger.queries.leaves.export.export import export
     from trainledger.queries.leaves.studies.inference.analysis import analyze
     from trainledger.queries.leaves.studies.methods_table import table
     from trainledger.queries.leaves.studies.report.page import report
-    from trainledger.queries.publishing.export import export
     from trainledger.queries.tracking.annotating import annotate
     from trainledger.queries.tracking.listing import list_runs
-    from trainledger.replay.audits.diff import diff
-    from trainledger.replay.audits.jobs import audit_script
-    from trainledger.replay.audits.rehearsal import rehearse
+    from trainledger.replay.leaves.diagnosis.diff import diff
+    from trainledger.replay.leaves.diagnosis.rehearsal import rehearse
     from trainledger.replay.leaves.review.publishing import publish
     from trainledger.replay.leaves.review.reviewing import review
     from trainledger.replay.leaves.studies.interventions.rebuild import rebuild
     from trainledger.replay.leaves.studies.interventions.transplant import transplant
 
-with suppress(ModuleNotFoundError):  # The core runs without its leaves.
-    from trainledger.ledger.leaves.console.recorder import ConsoleRecorder
-    from trainledger.ledger.leaves.meters.host import HostMeters
-    from trainledger.ledger.leaves.meters.system import SystemSampler
-
-    meter_sources.append(HostMeters)
-    observer_sources.update(console=ConsoleRecorder, system_metrics=SystemSampler)
-
-observe_if_a_job()  # A script reads its config and its data before it starts a run.
+plug_in()
 
 _LAZY = {
     "Image": "trainledger.ledger.leaves.media.images",
     "Table": "trainledger.ledger.leaves.media.tables",
     "Text": "trainledger.ledger.leaves.media.values",
     "Histogram": "trainledger.ledger.leaves.media.values",
+    "checkout": "trainledger.ledger.leaves.recipes.checkout",
+    "prune": "trainledger.ledger.leaves.pruning",
     "table": "trainledger.queries.leaves.studies.methods_table",
     "import_mlflow": "trainledger.ledger.leaves.importers.mlflow",
     "import_metrics": "trainledger.ledger.leaves.importers.metrics",
@@ -101,14 +92,14 @@ _LAZY = {
     "push": "trainledger.ledger.leaves.transfer.remote",
     "confirm_study": "trainledger._order_studies",
     "register_study": "trainledger._studies",
-    "audit_script": "trainledger.replay.audits.jobs",
+    "audit_script": "trainledger._audits",
     "canonical": "trainledger._controls",
-    "rehearse": "trainledger.replay.audits.rehearsal",
-    "diff": "trainledger.replay.audits.diff",
+    "rehearse": "trainledger.replay.leaves.diagnosis.rehearsal",
+    "diff": "trainledger.replay.leaves.diagnosis.diff",
     "rebuild": "trainledger.replay.leaves.studies.interventions.rebuild",
     "transplant": "trainledger.replay.leaves.studies.interventions.transplant",
     "analyze": "trainledger.queries.leaves.studies.inference.analysis",
-    "check": "trainledger.queries.checks.contract",
+    "check": "trainledger.queries.leaves.checks.contract",
     "import_scores": "trainledger.ledger.leaves.importers.scores",
     "load_digits": "trainledger.learners.data.digits",
     "Learner": "trainledger.learners.engine.learner",
@@ -116,14 +107,14 @@ _LAZY = {
     "ModuleLearner": "trainledger.learners.methods.module_learner",
     "import_power": "trainledger.ledger.leaves.importers.power",
     "import_tensorboard": "trainledger.ledger.leaves.importers.tensorboard",
-    "LightningLogger": "trainledger.ledger.hooks.lightning",
-    "TrainerCallback": "trainledger.ledger.hooks.transformers",
+    "LightningLogger": "trainledger.ledger.leaves.trainers.lightning",
+    "TrainerCallback": "trainledger.ledger.leaves.trainers.transformers",
     "exact": "trainledger.ledger.numerics.exact.block",
     "watch": "trainledger.ledger.hooks.watch",
     "audit": "trainledger._audits",
     "connect": "trainledger.queries.engine.connection",
     "refresh": "trainledger.queries.engine.connection",
-    "export": "trainledger.queries.publishing.export",
+    "export": "trainledger.queries.leaves.export.export",
     "run_study": "trainledger._studies",
     "publish": "trainledger.replay.leaves.review.publishing",
     "review": "trainledger.replay.leaves.review.reviewing",

@@ -1,16 +1,21 @@
-"""The audit of a ledger, which may hold jobs, the runs of studies, or both."""
+"""The public audits, each of which joins the core's audit of a job to the leaves that extend it."""
 
-from collections.abc import Callable, Sequence
-from importlib.util import find_spec
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from trainledger._leaves import has_leaves
 from trainledger.ledger.messages.errors import BadInput
+from trainledger.ledger.messages.progress import Progress
 from trainledger.ledger.store.reader import Folder, Ledger
 from trainledger.ledger.store.verify import verify
+from trainledger.replay.audits.jobs import JobAudit, job_history
 from trainledger.replay.findings import Finding, NotReplayable, one_line
-from trainledger.replay.recipes.limits import Limits
-from trainledger.replay.recipes.reviewer import Consent, Reviewer
 from trainledger.replay.records.catalogue import Catalogue
+
+if TYPE_CHECKING:
+    from trainledger.replay.leaves.recipes.limits import Limits
+    from trainledger.replay.leaves.recipes.reviewer import Consent
 
 
 def audit(
@@ -21,16 +26,16 @@ def audit(
     seed: int | None = None,
     workers: int | None = None,
     data: Sequence[Folder] = (),
-    run_code: Consent = False,
+    run_code: "Consent" = False,
     sandbox: bool = True,
-    limits: Limits | None = None,
+    limits: "Limits | None" = None,
     steps: tuple[int, int] | None = None,
     ignore: Sequence[str] = (),
     log: Folder | None = None,
     block: int | None = None,
     learners: Sequence[str] = (),
     launcher: Sequence[str] = (),
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = lambda done, total: None,
 ) -> list[Finding]:
     """Re-execute runs, and compare every event and state digest. It only reads.
 
@@ -42,6 +47,8 @@ def audit(
     Of a study, `sample` runs are drawn, or one `block` of each is replayed. `learners` are the `package.module:Class`
     names that may be imported. `launcher` is a command, such as an emulator, to start its workers under.
     """
+    from trainledger.replay.leaves.recipes.reviewer import Reviewer
+
     runs = [runs] if isinstance(runs, str) else runs
     data = [data] if isinstance(data, str | Path) else data
     catalogue = Catalogue(Ledger(ledger))
@@ -50,7 +57,7 @@ def audit(
     if not jobs and (steps or ignore):
         raise BadInput(f"--{'steps' if steps else 'ignore'} applies to a job, and none was chosen")
     has_studies = len(jobs) < len(chosen) or (not runs and "plan" in catalogue.ledger.tags)
-    if has_studies and find_spec("trainledger.learners"):
+    if has_studies:
         from trainledger.replay.leaves.studies.audits import runs as studies
 
         findings = studies.audit(
@@ -71,7 +78,7 @@ def audit(
             raise BadInput(f"{catalogue.ledger.folder}: holds no runs to audit")
         if block is not None or learners or launcher:
             raise BadInput("--block, --learner and --launcher apply to a study's runs, and none was chosen")
-        findings = [Finding(each, "not_replayable", "order studies are not installed") for each in chosen]
+        findings = [Finding(each, "not_replayable", "it is a job") for each in chosen]
         for each in () if runs else sorted(catalogue.emitting_runs() - catalogue.runs.keys()):
             findings.append(Finding(each, "mismatch", "it has events, but no start", 0, "run_start"))
     reviewer = Reviewer(run_code, data if jobs else (), sandbox=sandbox, limits=limits, log=log)
@@ -89,3 +96,38 @@ def audit(
         replayed(each.run_id) if each.run_id in jobs and each.verdict == "not_replayable" else each
         for each in findings
     ]
+
+
+def audit_script(
+    ledger: Folder,
+    run: str,
+    command: Sequence[str],
+    *,
+    steps: tuple[int, int] | None = None,
+    sample: int | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+    ignore: Sequence[str] = (),
+    launcher: Sequence[str] = (),
+    log: Folder | None = None,
+    progress: Progress = lambda done, total: None,
+) -> Finding:
+    """Run `command`, with every `start_run` in it redirected, and compare its run with the recorded one.
+
+    For a job that kept states, `steps` replays only from the first step given up to the second. `sample` replays
+    the first span, each that was resumed or supplies a final value, and so many others, drawn by `seed` or by a fresh
+    one. `workers` spans are replayed side by side, and `progress` is told how many are done, of how many.
+
+    `launcher` is a command, such as an emulator, to start it under. Its output is added to the file `log`, and the
+    files that it writes are thrown away.
+    """
+    verify(ledger, blobs=False)
+    history = job_history(Catalogue(Ledger(ledger)), run)
+    kind, change = JobAudit, None
+    if has_leaves():
+        from trainledger.replay.leaves.recipes.attempts import change_of_code
+        from trainledger.replay.leaves.tolerance.audit import TolerantAudit
+
+        kind, change = TolerantAudit, change_of_code(history)
+    job = kind.by_command(history, command, launcher, ignore, None if log is None else Path(log), change)
+    return job.run(steps, sample, seed, workers, progress)

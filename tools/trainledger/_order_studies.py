@@ -18,9 +18,10 @@ from trainledger.learners.study.registration import RunCounts
 from trainledger.learners.study.rehearsal import rehearse
 from trainledger.learners.study.runner import endings, register_plan, run_missing
 from trainledger.learners.study.runs import planned_runs
-from trainledger.learners.study.workers import Progress, Workers, visible_gpus
+from trainledger.learners.study.workers import Workers, visible_gpus
 from trainledger.ledger.leaves.studies.plan import Study, register, registered_plans
 from trainledger.ledger.messages.errors import BadInput
+from trainledger.ledger.messages.progress import Progress
 from trainledger.ledger.messages.suggest import choose_from
 from trainledger.ledger.numerics.profiles import PROFILES, portable_exists
 from trainledger.ledger.store.folder import MARKER

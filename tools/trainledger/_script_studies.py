@@ -16,9 +16,9 @@ from trainledger.learners.study.script_code import code_in, digest_of, named_fil
 from trainledger.learners.study.script_file import script_study
 from trainledger.learners.study.script_process import Workplace, output_file
 from trainledger.learners.study.script_runner import ScriptRunner, local_pool
-from trainledger.learners.study.workers import Progress, Workers, available_cores
+from trainledger.learners.study.workers import Workers
 from trainledger.ledger.events.search import Choice
-from trainledger.ledger.jobs.recipes.processes import is_turned_off
+from trainledger.ledger.jobs.environment import available_cores, is_turned_off
 from trainledger.ledger.leaves.studies.plan import register, registered_script_plans
 from trainledger.ledger.leaves.studies.scripts import (
     CONFIRM,
@@ -32,6 +32,7 @@ from trainledger.ledger.leaves.studies.scripts import (
     script_runs,
 )
 from trainledger.ledger.messages.errors import BadInput
+from trainledger.ledger.messages.progress import Progress
 from trainledger.ledger.messages.suggest import choose_from
 from trainledger.ledger.store.folder import MARKER, create_ledger
 from trainledger.ledger.store.reader import Folder, Ledger
@@ -81,7 +82,7 @@ class _Source:
             raise BadInput(
                 f"{self.path}: command: there is no {script} in {self.folder}, where the command runs"
             )
-        if is_turned_off():
+        if is_turned_off("code"):
             return ScriptPlan(self.study, None, number)
         code = {path: digest for path, digest in code_in(self.project).items() if path != own}
         return ScriptPlan(self.study, code, number)

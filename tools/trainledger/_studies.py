@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from trainledger.learners.study.file import is_script_study
-from trainledger.learners.study.workers import Progress
 from trainledger.ledger.messages.errors import BadInput
+from trainledger.ledger.messages.progress import Progress
 from trainledger.ledger.store.reader import Folder
 from trainledger.ledger.store.verify import seal
 

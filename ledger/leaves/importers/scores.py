@@ -22,11 +22,11 @@ from trainledger.ledger.leaves.importers.score_file import (
     listing,
     read_scores,
 )
+from trainledger.ledger.leaves.studies.recorder import Recorder
 from trainledger.ledger.messages.errors import BadInput
 from trainledger.ledger.store.commits import sha256
 from trainledger.ledger.store.folder import MARKER
 from trainledger.ledger.store.reader import Folder, Ledger
-from trainledger.ledger.store.recorder import Recorder
 from trainledger.ledger.store.writer import StreamWriter, new_attempt
 
 _PREFIX = "sc-"

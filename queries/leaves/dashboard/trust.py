@@ -14,7 +14,7 @@ from trainledger.ledger.store.large_blobs import blob_path, read_blob
 from trainledger.ledger.store.reader import Ledger
 from trainledger.ledger.store.seals import stored_seals
 from trainledger.ledger.store.stream import Stream
-from trainledger.queries.checks.sealing import unsealed_runs
+from trainledger.queries.leaves.checks.sealing import unsealed_runs
 
 MAX_HASHED_BYTES = 1 << 29
 """How much of a run's files its page hashes. It says how many are left."""

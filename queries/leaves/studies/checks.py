@@ -8,8 +8,8 @@ import pyarrow as pa
 from trainledger.ledger.leaves.studies.shams import sham_bytes
 from trainledger.ledger.store.commits import sha256
 from trainledger.ledger.store.reader import Ledger
-from trainledger.queries.checks.contract import Check
-from trainledger.queries.checks.sealing import unsealed_runs
+from trainledger.queries.leaves.checks.contract import Check
+from trainledger.queries.leaves.checks.sealing import unsealed_runs
 
 MAX_SHAM_BYTES = 1 << 26
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
-from trainledger.queries.comparison.claims import Judgement, Outcome, RunValue
 from trainledger.queries.engine.session import Session
 from trainledger.queries.leaves.studies.report.figures import CaptionedFigure
+from trainledger.queries.leaves.studies.scripts.judging import Judgement, Outcome, RunValue
 
 Topic = Literal["registration", "runs", "equal_terms", "selection", "conclusion"]
 

@@ -6,13 +6,14 @@ from contextlib import suppress
 from trainledger.ledger.events.files import Publication
 from trainledger.ledger.leaves.studies.scripts import CONFIRM, SCREEN
 from trainledger.ledger.messages.errors import BadInput, CorruptLedger
-from trainledger.queries.checks.contract import run_checks
-from trainledger.queries.comparison.claims import RunValue, cut_sides, run_values, statement_of
 from trainledger.queries.comparison.curves import count_of
+from trainledger.queries.comparison.sides import cut_sides
 from trainledger.queries.engine.session import Session
+from trainledger.queries.leaves.checks.contract import run_checks
 from trainledger.queries.leaves.studies.report.conclusion import TOO_FEW_SEEDS
 from trainledger.queries.leaves.studies.report.page import contents
 from trainledger.queries.leaves.studies.scripts.figures import claim_figures
+from trainledger.queries.leaves.studies.scripts.judging import RunValue, run_values, statement_of
 from trainledger.queries.leaves.studies.scripts.study import StudyState, script_studies
 from trainledger.replay.leaves.review.cases import Case, Remark, Topic, same_values, staged_failures
 from trainledger.replay.leaves.review.unplanned import unplanned_case

@@ -15,12 +15,12 @@ from trainledger.ledger.store.holdings import Holding, holdings
 from trainledger.ledger.store.large_blobs import has_blob, read_blob
 from trainledger.ledger.store.reader import Folder, Ledger
 from trainledger.ledger.store.verify import checked_ledger, seal
-from trainledger.queries.comparison.claims import Outcome
 from trainledger.queries.comparison.compare import Question
 from trainledger.queries.engine.session import Session
+from trainledger.queries.leaves.export.anonymity import Anonymizer
+from trainledger.queries.leaves.export.export import Selection, write_export
+from trainledger.queries.leaves.studies.scripts.judging import Outcome
 from trainledger.queries.leaves.studies.scripts.study import records_of, script_studies
-from trainledger.queries.publishing.anonymity import Anonymizer
-from trainledger.queries.publishing.export import Selection, write_export
 from trainledger.queries.tracking.run_table import RunTable
 from trainledger.replay.leaves.review.cases import Case
 from trainledger.replay.leaves.review.claims import case_of

@@ -1,7 +1,6 @@
 """Spending a reviewer's minutes where a lie would matter most."""
 
 import glob
-import os
 import re
 import secrets
 import time
@@ -14,9 +13,11 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from trainledger.ledger.jobs.environment import available_cores
 from trainledger.ledger.messages.errors import BadInput
-from trainledger.queries.comparison.claims import RunValue
-from trainledger.queries.publishing.anonymity import STAND_IN
+from trainledger.ledger.messages.progress import Progress
+from trainledger.queries.leaves.export.anonymity import STAND_IN
+from trainledger.queries.leaves.studies.scripts.judging import RunValue
 from trainledger.replay.audits.coverage import SpanResult
 from trainledger.replay.audits.jobs import JobAudit, job_history
 from trainledger.replay.audits.labels import configs_of
@@ -25,15 +26,13 @@ from trainledger.replay.audits.spans import needed_spans, span_numbers, unusable
 from trainledger.replay.audits.stages import Stage
 from trainledger.replay.findings import Finding, one_line
 from trainledger.replay.judge.series import series_of
+from trainledger.replay.leaves.recipes.reviewer import Reviewer
 from trainledger.replay.leaves.review.cases import Case
-from trainledger.replay.recipes.reviewer import Reviewer
 from trainledger.replay.records.catalogue import Catalogue
 from trainledger.replay.records.history import SEQ_BITS, Span
 
 CHEAP_FLOPS = 10**11
 """A job that records less work than this is replayed whole, since starting its script takes longer than its steps."""
-
-Progress = Callable[[int, int], None]
 
 
 class Task(NamedTuple):
@@ -140,8 +139,7 @@ class Replays:
             (msgspec.json.decode(each, type=_Threads).threads for each in settings if _has_threads(each)),
             default=1,
         )
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return max(1, min(4, cores // max(1, threads)))
+        return max(1, min(4, available_cores() // max(1, threads)))
 
     def _tasks(self, run_id: str, choose: Callable[[Stage], Collection[Span]]) -> list[Task]:
         return [

@@ -14,20 +14,23 @@ import msgspec
 
 from trainledger.ledger.events.files import Publication
 from trainledger.ledger.messages.errors import BadInput, CorruptLedger
+from trainledger.ledger.messages.progress import Progress
 from trainledger.ledger.store import archive
 from trainledger.ledger.store.commits import sha256
 from trainledger.ledger.store.reader import Folder, Ledger
 from trainledger.ledger.store.seals import seal_bytes, stored_seals
 from trainledger.ledger.store.verify import verify
-from trainledger.queries.comparison.claims import Outcome, judge_claim
 from trainledger.queries.engine.session import Session
 from trainledger.queries.leaves.studies.report.figures import captioned_table
 from trainledger.queries.leaves.studies.report.page import page_of
+from trainledger.queries.leaves.studies.scripts.judging import Outcome, judge_claim
 from trainledger.queries.presentation.drawing import STYLE
 from trainledger.replay.findings import Finding, one_line
+from trainledger.replay.leaves.recipes.limits import Limits
+from trainledger.replay.leaves.recipes.reviewer import Consent, Reviewer
 from trainledger.replay.leaves.review.cases import Case, Remark
 from trainledger.replay.leaves.review.claims import case_of
-from trainledger.replay.leaves.review.replays import Progress, Replayed, Replays, replay_order_study
+from trainledger.replay.leaves.review.replays import Replayed, Replays, replay_order_study
 from trainledger.replay.leaves.review.rows import (
     LIMITS,
     QUESTIONS,
@@ -38,8 +41,6 @@ from trainledger.replay.leaves.review.rows import (
     row,
     verdict_row,
 )
-from trainledger.replay.recipes.limits import Limits
-from trainledger.replay.recipes.reviewer import Consent, Reviewer
 from trainledger.replay.records.catalogue import Catalogue, events_of
 from trainledger.replay.scripts.scratch import temporary_folder
 

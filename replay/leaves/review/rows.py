@@ -5,13 +5,13 @@ from typing import Literal, get_args
 
 import msgspec
 
-from trainledger.queries.comparison.claims import Judgement, Outcome
 from trainledger.queries.comparison.curves import count_of
+from trainledger.queries.leaves.studies.scripts.judging import Judgement, Outcome
 from trainledger.replay.findings import Finding, one_line
 from trainledger.replay.judge.wording import listed
+from trainledger.replay.leaves.recipes.attempts import GIVE_A_COMMAND
 from trainledger.replay.leaves.review.cases import Case, Topic
 from trainledger.replay.leaves.review.replays import Replayed
-from trainledger.replay.recipes.attempts import GIVE_A_COMMAND
 
 Status = Literal["pass", "notice", "fail", "unchecked"]
 

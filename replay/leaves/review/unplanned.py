@@ -7,11 +7,11 @@ import msgspec
 
 from trainledger.ledger.events.files import Publication
 from trainledger.ledger.messages.errors import CorruptLedger
-from trainledger.queries.comparison.claims import Judgement, cut_sides, judge_claim, mean_of_finite
 from trainledger.queries.comparison.compare import Comparison, Question, compare_in
 from trainledger.queries.comparison.curves import count_of
 from trainledger.queries.comparison.figure import figure_of
-from trainledger.queries.comparison.sides import Group, gather, labels_of
+from trainledger.queries.comparison.leads import mean_of_finite
+from trainledger.queries.comparison.sides import Group, cut_sides, gather, labels_of
 from trainledger.queries.engine.session import Session
 from trainledger.queries.leaves.studies.report.figures import (
     ALPHA,
@@ -19,6 +19,7 @@ from trainledger.queries.leaves.studies.report.figures import (
     captioned_plots,
     captioned_table,
 )
+from trainledger.queries.leaves.studies.scripts.judging import Judgement, judge_claim
 from trainledger.queries.tracking.run_table import RunTable
 from trainledger.replay.leaves.review.cases import Case, Remark, Topic, same_values, staged_failures
 

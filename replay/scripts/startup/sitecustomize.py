@@ -13,11 +13,13 @@ def prepare(replace: Any, enter: Any) -> None:
     """`replace` sets an attribute, and `enter` enters a context for the rest of the process."""
     if os.environ.get("TRAINLEDGER_SCRIPTED_CLOCK"):
         import_module("trainledger_clock").install(replace)
-    if arithmetic := os.environ.get("TRAINLEDGER_ARITHMETIC"):
+    if asked := os.environ.get(
+        "TRAINLEDGER_WITH_TORCH"
+    ):  # A file to `install` when torch is imported, and its settings.
+        file, settings = json.loads(asked)
+        replace(sys, "path", [*sys.path, str(Path(file).parent)])
         import_module("trainledger_imports").when_imported(
-            "torch",
-            lambda _: enter(import_module("trainledger_cuda").install(replace, **json.loads(arithmetic))),
-            replace,
+            "torch", lambda _: enter(import_module(Path(file).stem).install(replace, **settings)), replace
         )
 
 

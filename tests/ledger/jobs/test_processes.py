@@ -15,9 +15,9 @@ import pytest
 import trainledger as tl
 from tests.building import rows
 from trainledger.ledger.events.runs import RunStart
+from trainledger.ledger.leaves.studies.recorder import Recorder
 from trainledger.ledger.store import liveness
 from trainledger.ledger.store.folder import create_ledger
-from trainledger.ledger.store.recorder import Recorder
 from trainledger.ledger.store.writer import StreamWriter
 
 CROWD = [sys.executable, str(Path(__file__).with_name("crowd.py"))]

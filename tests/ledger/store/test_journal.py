@@ -16,10 +16,10 @@ import trainledger as tl
 from tests.forging import forge, set_value
 from trainledger.ledger.events.runs import RunStart
 from trainledger.ledger.events.work import Forward, Scalars, Update
+from trainledger.ledger.leaves.streaming.following import Follower
 from trainledger.ledger.store import journal, stream
 from trainledger.ledger.store import writer as writing
 from trainledger.ledger.store.commits import LOG, encode_commit
-from trainledger.ledger.store.following import Follower
 from trainledger.ledger.store.reader import Ledger
 from trainledger.ledger.store.rows import by_kind, to_row
 from trainledger.ledger.store.writer import StreamWriter, batches_of, events_as_batches

@@ -8,7 +8,7 @@ from trainledger.cli.options import Format, FormatOption, LedgerArgument
 from trainledger.cli.output import CHECK_FAILED, note, print_line, print_rows, print_structs, progress_bar
 
 if TYPE_CHECKING:
-    from trainledger.queries.checks.contract import CheckResult
+    from trainledger.queries.leaves.checks.contract import CheckResult
 
 app = typer.Typer()
 
@@ -32,8 +32,8 @@ def check(
 
     Example: trainledger check runs --run 4f2a9c1e7b3d5a60 --run 91c07d3e5f8a2b46
     """
-    from trainledger.queries.checks import contract
     from trainledger.queries.engine.session import Session
+    from trainledger.queries.leaves.checks import contract
 
     with Session(ledger) as session:
         chosen = contract.choose_runs(session, runs or ())

@@ -147,9 +147,9 @@ def review(
     Example: trainledger review paper.zip --run-code --data ~/corpora -o review.html
     """
     began_s = time.monotonic()
+    from trainledger.replay.leaves.recipes.limits import Limits
     from trainledger.replay.leaves.review import reviewing
     from trainledger.replay.leaves.review.rows import Row
-    from trainledger.replay.recipes.limits import Limits
 
     limits: dict[str, Any] = {"memory_gib": max_memory, "disk_gib": max_disk}
     with script_log() as log, ExitStack() as bar:

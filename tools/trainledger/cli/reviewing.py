@@ -103,9 +103,9 @@ def audit(
     Example: trainledger audit runs --run 3f2a --steps 400:500 -- python train.py
     """
     from trainledger._audits import audit as audit_ledger
-    from trainledger.replay.audits.jobs import audit_script
+    from trainledger._audits import audit_script
     from trainledger.replay.findings import Finding
-    from trainledger.replay.recipes.limits import Limits
+    from trainledger.replay.leaves.recipes.limits import Limits
 
     try:
         words = shlex.split(launcher)
@@ -223,7 +223,7 @@ def rehearse(
 
     Example: trainledger rehearse --steps 20 -- python train.py
     """
-    from trainledger.replay.audits import rehearsal
+    from trainledger.replay.leaves.diagnosis import rehearsal
 
     with script_log() as log:
         results = rehearsal.rehearse(command, steps=steps, ignore=ignore or (), log=log)
@@ -269,8 +269,8 @@ def diff(
 
     Example: trainledger diff runs 3f2a 9c41
     """
-    from trainledger.ledger.store.checkout import recipe_differences
-    from trainledger.replay.audits import diff as differing
+    from trainledger.ledger.leaves.recipes.checkout import recipe_differences
+    from trainledger.replay.leaves.diagnosis import diff as differing
 
     with progress_bar("Comparing"):
         divergence = differing.diff(ledger, first, second, other_ledger=other, ignore=ignore or ())

@@ -5,7 +5,7 @@ import gc
 import sys
 from importlib.machinery import ModuleSpec
 
-from trainledger.ledger.jobs.recipes.processes import is_own_process
+from trainledger._leaves import is_own_process
 
 _ONLY_READING = {"list", "sql", "views", "compare", "check", "analyze", "table", "seeds", "verify"}
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000

@@ -13,9 +13,9 @@ import typer
 
 from trainledger.cli.options import Format, FormatOption, LedgerArgument
 from trainledger.cli.output import counted, json_text, note, print_csv_row, printable
-from trainledger.ledger.jobs import ingest as ingesting
-from trainledger.ledger.jobs.lines import Start, line_schema
-from trainledger.ledger.store.following import Follower, Row
+from trainledger.ledger.leaves.streaming import ingest as ingesting
+from trainledger.ledger.leaves.streaming.following import Follower, Row
+from trainledger.ledger.leaves.streaming.lines import Start, line_schema
 from trainledger.ledger.store.reader import Ledger
 
 app = typer.Typer()

@@ -141,7 +141,7 @@ def _resumable() -> Iterator[None]:
 
 def _print_estimates(estimates: "list[Estimate]", workers: int | None, format: Format) -> None:
     from trainledger.learners.study.estimate import Estimate
-    from trainledger.learners.study.workers import available_cores
+    from trainledger.ledger.jobs.environment import available_cores
 
     print_structs(Estimate, estimates, format)
     runs, cpu_s, disk_bytes = (

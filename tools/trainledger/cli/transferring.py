@@ -58,7 +58,7 @@ def export(
 
     Example: trainledger export runs paper --where "method = 'sgd'"
     """
-    from trainledger.queries.publishing import export as exporting
+    from trainledger.queries.leaves.export import export as exporting
 
     with progress_bar("Exporting"):
         done = exporting.export(ledger, new, where=where, blobs=blobs)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trainledger.ledger.jobs.config import config_text
-from trainledger.ledger.jobs.recipes.kinds import without_credentials
+from trainledger.ledger.jobs.credentials import without_credentials
 from trainledger.ledger.jobs.run import Run
 from trainledger.ledger.messages.errors import BadInput
 from trainledger.wandb._lacking import lacking, refuse

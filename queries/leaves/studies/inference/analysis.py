@@ -23,9 +23,9 @@ from trainledger.ledger.store.commits import sha256
 from trainledger.ledger.store.reader import Folder, Ledger
 from trainledger.ledger.store.seals import seal_bytes, write_seal
 from trainledger.ledger.store.writer import StreamWriter, events_as_batches
-from trainledger.queries.checks.contract import deciding_statuses, run_checks
 from trainledger.queries.comparison.leads import export_cautions
 from trainledger.queries.engine.session import Session
+from trainledger.queries.leaves.checks.contract import deciding_statuses, run_checks
 from trainledger.queries.leaves.studies.inference.contrasts import all_pairs, primary_family
 from trainledger.queries.leaves.studies.inference.design import StageDesign, stage_designs
 from trainledger.queries.leaves.studies.inference.facts import gather_facts

@@ -14,9 +14,9 @@ from trainledger.ledger.store.commits import sha256
 from trainledger.ledger.store.reader import Folder
 from trainledger.ledger.store.seals import seal_bytes, stored_seals
 from trainledger.ledger.store.verify import verify
-from trainledger.queries.checks.contract import deciding_statuses, run_checks
 from trainledger.queries.engine.extensions import files_of_leaves, module_at
 from trainledger.queries.engine.session import Session
+from trainledger.queries.leaves.checks.contract import deciding_statuses, run_checks
 from trainledger.queries.leaves.studies.inference.analysis import SHARED_VIEWS, AnalysisResult, analysis_of
 from trainledger.queries.leaves.studies.inference.design import StageDesign, stage_designs
 from trainledger.queries.leaves.studies.report import forests, order_figures

@@ -5,8 +5,9 @@ from functools import partial
 from itertools import pairwise, takewhile
 
 from trainledger.ledger.leaves.studies.scripts import CONFIRM, SCREEN, STAGES
-from trainledger.queries.comparison.claims import cut_sides, verdicts_against
 from trainledger.queries.comparison.curves import count_of
+from trainledger.queries.comparison.sides import cut_sides
+from trainledger.queries.leaves.studies.scripts.judging import verdicts_against
 from trainledger.queries.leaves.studies.scripts.record import (
     ALPHA,
     Finding,

@@ -5,8 +5,8 @@ from functools import partial
 import pyarrow as pa
 
 from trainledger.ledger.leaves.studies.plan import registered_script_plans
-from trainledger.queries.checks.contract import Check
 from trainledger.queries.engine.session import Session
+from trainledger.queries.leaves.checks.contract import Check
 
 _NAMES = (
     *("plan", "planned_runs", "unlisted_runs", "attempts", "metrics", "commands", "code", "inputs"),

@@ -7,9 +7,9 @@ import msgspec
 
 from trainledger.ledger.leaves.studies.scripts import CONFIRM, SCREEN, Settings, as_json, described, spelled
 from trainledger.ledger.messages.suggest import choose_from
-from trainledger.queries.comparison.claims import cut_sides
 from trainledger.queries.comparison.curves import count_of
 from trainledger.queries.comparison.cutting import COST_TOLERANCE
+from trainledger.queries.comparison.sides import cut_sides
 from trainledger.queries.leaves.studies.scripts.record import Finding, Record, grouped, named
 
 _LOGGED = """

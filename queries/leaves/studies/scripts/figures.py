@@ -3,8 +3,8 @@
 from matplotlib.figure import Figure
 
 from trainledger.ledger.leaves.studies.scripts import CONFIRM
-from trainledger.queries.comparison.claims import cut_sides
 from trainledger.queries.comparison.figure import figure_of, mean_curve
+from trainledger.queries.comparison.sides import cut_sides
 from trainledger.queries.engine.database import literal
 from trainledger.queries.engine.session import Session
 from trainledger.queries.leaves.studies.report.figures import (

@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from trainledger.ledger.events.recipes import KERNEL_CHOICES
-from trainledger.ledger.jobs.recipes.neighbours import OVERWRITTEN
+from trainledger.ledger.leaves.recipes.neighbours import OVERWRITTEN
+from trainledger.ledger.leaves.recipes.stored import is_in_project
 from trainledger.ledger.leaves.studies.scripts import CONFIRM, SCREEN
-from trainledger.ledger.store.recipes import is_in_project
 from trainledger.queries.leaves.studies.scripts.record import (
     Finding,
     PlannedScript,

@@ -18,9 +18,9 @@ from trainledger.ledger.leaves.studies.scripts import (
     script_runs,
 )
 from trainledger.ledger.messages.errors import BadInput
-from trainledger.queries.comparison.claims import Judgement, judge_claim
 from trainledger.queries.comparison.tuning import Search, choose_settings
 from trainledger.queries.engine.session import Session
+from trainledger.queries.leaves.studies.scripts.judging import Judgement, judge_claim
 
 Row = dict[str, Any]
 State = Literal["planned", "unfinished", "completed", "failed"]

@@ -10,11 +10,11 @@ from trainledger.ledger.leaves.studies.plan import registered_script_plans
 from trainledger.ledger.leaves.studies.scripts import CONFIRM, SCREEN, ScriptPlan, Settings, as_json
 from trainledger.ledger.messages.errors import BadInput
 from trainledger.ledger.messages.suggest import choose_from
-from trainledger.queries.comparison.claims import Judgement, Outcome, seeds_for_claim
 from trainledger.queries.comparison.curves import count_of
 from trainledger.queries.comparison.tuning import Search
 from trainledger.queries.engine.session import Session
 from trainledger.queries.leaves.studies.scripts import attendance, equality, provenance
+from trainledger.queries.leaves.studies.scripts.judging import Judgement, Outcome, seeds_for_claim
 from trainledger.queries.leaves.studies.scripts.record import Finding, PlannedScript, Record
 
 MAX_PLANS = 1000

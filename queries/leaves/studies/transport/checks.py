@@ -1,6 +1,6 @@
 """The contract checks of the transport board."""
 
-from trainledger.queries.checks.contract import Check
+from trainledger.queries.leaves.checks.contract import Check
 
 CHECKS = [
     Check("matched_arms", "from matched_arms_findings", only_with="arm_size"),

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from trainledger.learners.execution.execute import StoredState, resumed
 from trainledger.learners.execution.experiment import Experiment
 from trainledger.learners.execution.fold import Fold
-from trainledger.ledger.store.recorder import Recorder
+from trainledger.ledger.leaves.studies.recorder import Recorder
 from trainledger.replay.findings import Finding
 from trainledger.replay.leaves.studies.audits.columns import histories
 from trainledger.replay.leaves.studies.audits.evidence import judge_attempt

@@ -17,7 +17,7 @@ from trainledger.learners.execution.transplant import execute_transplant
 from trainledger.learners.registry import kind_of
 from trainledger.ledger.events.controls import Transplant
 from trainledger.ledger.events.runs import Environment, RunStart
-from trainledger.ledger.store.recorder import Recorder
+from trainledger.ledger.leaves.studies.recorder import Recorder
 from trainledger.ledger.store.writer import Batches
 from trainledger.replay.findings import Finding, worst
 from trainledger.replay.leaves.studies.audits.columns import Events, histories, suspects

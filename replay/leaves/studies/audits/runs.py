@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 import torch
 from msgspec.structs import replace
 
-from trainledger.learners.study.workers import Progress, WorkerLost
+from trainledger.learners.study.workers import WorkerLost
 from trainledger.ledger.encoding import keyed
 from trainledger.ledger.messages.errors import BadInput
+from trainledger.ledger.messages.progress import Progress
 from trainledger.ledger.numerics.profiles import portable_exists
 from trainledger.ledger.store.reader import Folder
 from trainledger.ledger.store.verify import verify

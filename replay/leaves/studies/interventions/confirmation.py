@@ -19,10 +19,10 @@ from trainledger.learners.study.runner import endings, own_stream
 from trainledger.learners.study.runs import planned_runs
 from trainledger.learners.study.workers import WorkerLost
 from trainledger.ledger.events.transport import Freeze, Reveal
+from trainledger.ledger.leaves.studies.recorder import Recorder
 from trainledger.ledger.messages.errors import BadInput
 from trainledger.ledger.store.commits import sha256
 from trainledger.ledger.store.reader import Ledger
-from trainledger.ledger.store.recorder import Recorder
 from trainledger.ledger.store.writer import StreamWriter, events_as_batches
 from trainledger.replay.leaves.studies.records.catalogue import StudyCatalogue
 from trainledger.replay.leaves.studies.records.inputs import ReplayInputs, profile_for

@@ -9,7 +9,7 @@ from trainledger.ledger.encoding import tensor_bytes
 from trainledger.ledger.messages.errors import BadInput
 from trainledger.ledger.store.reader import Folder
 from trainledger.replay.audits.jobs import job_history
-from trainledger.replay.audits.rebuilding import job_state
+from trainledger.replay.leaves.studies.interventions.job_states import job_state
 from trainledger.replay.leaves.studies.records.inputs import ReplayInputs
 from trainledger.replay.leaves.studies.records.states import States
 

@@ -13,10 +13,10 @@ from trainledger.learners.study.runner import endings, own_stream
 from trainledger.ledger.events.controls import Transplant
 from trainledger.ledger.events.runs import Environment
 from trainledger.ledger.jobs.environment import this_environment
+from trainledger.ledger.leaves.studies.recorder import Recorder
 from trainledger.ledger.leaves.transfer.mirror import writable
 from trainledger.ledger.messages.errors import BadInput
 from trainledger.ledger.store.reader import Folder, Ledger
-from trainledger.ledger.store.recorder import Recorder
 from trainledger.ledger.store.verify import seal
 from trainledger.ledger.store.writer import new_attempt
 from trainledger.replay.leaves.studies.records.inputs import ReplayInputs, profile_for

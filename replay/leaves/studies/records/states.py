@@ -12,9 +12,9 @@ from trainledger.learners.execution.experiment import Experiment
 from trainledger.learners.execution.fold import Fold
 from trainledger.learners.execution.transplant import grafted
 from trainledger.ledger.events.controls import Transplant
+from trainledger.ledger.leaves.studies.recorder import Silent
 from trainledger.ledger.messages.errors import BadInput, CorruptLedger, LedgerError
 from trainledger.ledger.store.commits import sha256
-from trainledger.ledger.store.recorder import Silent
 from trainledger.replay.findings import NotReplayable
 from trainledger.replay.leaves.studies.records.inputs import ReplayInputs, profile_for
 from trainledger.replay.records.catalogue import Recorded, Row, read_events

@@ -19,11 +19,11 @@ from trainledger.learners.study.planning import prepare
 from trainledger.learners.study.runner import register_plan
 from trainledger.ledger.jobs.environment import this_environment
 from trainledger.ledger.leaves.studies.plan import register
+from trainledger.ledger.leaves.studies.recorder import Recorder
 from trainledger.ledger.store.folder import create_ledger
-from trainledger.ledger.store.recorder import Recorder
 from trainledger.ledger.store.writer import StreamWriter, events_as_batches
-from trainledger.queries.checks import contract
 from trainledger.queries.engine.session import Session
+from trainledger.queries.leaves.checks import contract
 
 RELEASED = Path(__file__).parents[3] / "ledger/released/format1-sources/succession.toml"
 RELEASED_PLAN = "e37ae643ea9c9094743d79ed18e46f9edefd6e657230320de189c48e44741876"

@@ -15,7 +15,7 @@ from trainledger.ledger.leaves.studies.plan import register, registered_plans
 from trainledger.ledger.store.folder import create_ledger
 from trainledger.ledger.store.reader import Ledger
 from trainledger.ledger.store.seals import write_seal
-from trainledger.queries.checks.contract import check
+from trainledger.queries.leaves.checks.contract import check
 
 ALL_CUTS = "age+exp+cap+state+fac+lock"
 FAMILY = {"digits": {"generator": "digits", "tasks": {"a": [0, 1], "b": [2, 3], "c": [4, 5]}}}

@@ -2,7 +2,7 @@ import pytest
 
 import trainledger as tl
 from tests.queries.leaves.studies.scripts.conftest import finished, with_recipes  # noqa: F401
-from trainledger.replay.recipes.sandbox import why_no_sandbox
+from trainledger.replay.leaves.recipes.sandbox import why_no_sandbox
 
 
 @pytest.fixture(scope="session")

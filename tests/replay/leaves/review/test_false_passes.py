@@ -14,7 +14,7 @@ from tests.queries.leaves.studies.scripts.project import final_test_loss
 from tests.replay.leaves.review.authors import failures, rewritten
 from trainledger.ledger.store.reader import Ledger
 from trainledger.queries.engine.session import Session
-from trainledger.queries.publishing.anonymity import Anonymizer
+from trainledger.queries.leaves.export.anonymity import Anonymizer
 from trainledger.replay.findings import Finding
 from trainledger.replay.leaves.review.claims import case_of
 from trainledger.replay.leaves.review.replays import Replayed

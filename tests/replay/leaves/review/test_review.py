@@ -13,7 +13,7 @@ from tests.forging import drop_rows, replace_rows, set_value
 from tests.queries.leaves.studies.scripts.project import final_test_loss
 from tests.replay.leaves.review.authors import failures, rewritten
 from trainledger.ledger.store.reader import Ledger
-from trainledger.queries.publishing.anonymity import Anonymizer
+from trainledger.queries.leaves.export.anonymity import Anonymizer
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_an_honest_claim_is_supported_by_an_exact_replay(finished, paper, sandbo
 
 
 def test_without_consent_nothing_runs_and_nothing_is_supported(paper, cli, monkeypatch):
-    monkeypatch.setattr("trainledger.replay.recipes.reviewer.RecipeScript", None)
+    monkeypatch.setattr("trainledger.replay.leaves.recipes.reviewer.RecipeScript", None)
     outcome = cli("review", paper[0])
     assert outcome.status == 3
     assert outcome.out.splitlines()[-1].startswith("inconclusive: The recorded numbers support the claim")

@@ -1,0 +1,1 @@
+"""The hooks that watch a job under Lightning or the Hugging Face Trainer."""

@@ -1,0 +1,1 @@
+from tests.ledger.hooks.conftest import ask, run  # noqa: F401
