@@ -57,7 +57,7 @@ test-claims: .venv/installed-dev
 test-reviews: .venv/installed-dev
 	$(BIN)/pytest -n 2 tests/replay/leaves/review/scenarios.py
 
-# Real jobs, replayed from their recipes (docs/recipes.md). This needs bubblewrap, and downloads a pretrained model.
+# Real jobs, replayed from their recipes (docs/audits.md). This needs bubblewrap, and downloads a pretrained model.
 test-recipes: .venv/installed-dev
 	$(BIN)/pytest tests/replay/leaves/recipes/real_jobs.py
 
