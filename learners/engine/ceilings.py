@@ -9,8 +9,8 @@ import numpy as np
 from trainledger.ledger.events.event import Event
 from trainledger.ledger.events.state import Capacity
 from trainledger.ledger.events.work import Acceptance, Backward, Forward, Traffic
+from trainledger.ledger.leaves.studies.columns import Index
 from trainledger.ledger.leaves.studies.plan import Limits
-from trainledger.ledger.store.columns import Index
 
 _SUMMED: dict[type[Event], dict[str, str]] = {
     Acceptance: {"n_accepted": "examples"},

@@ -17,9 +17,9 @@ from trainledger.learners.engine.ceilings import Ceilings
 from trainledger.ledger.encoding import keyed
 from trainledger.ledger.events.event import DEFAULT_TASK, Event
 from trainledger.ledger.events.work import Backward, Forward, Traffic
+from trainledger.ledger.leaves.studies.columns import Index
 from trainledger.ledger.leaves.studies.recorder import Recorder
 from trainledger.ledger.messages.errors import BadInput
-from trainledger.ledger.store.columns import Index
 from trainledger.ledger.store.commits import sha256
 
 _KEYS_AT_ONCE = 4096

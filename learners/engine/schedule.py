@@ -18,8 +18,8 @@ from trainledger.learners.data.loaded import Split
 from trainledger.learners.engine.lanes import Lanes
 from trainledger.learners.engine.learner import Batch, Setup
 from trainledger.ledger.encoding import keyed
+from trainledger.ledger.leaves.studies.columns import Index, objects
 from trainledger.ledger.leaves.studies.plan import Training
-from trainledger.ledger.store.columns import Index, objects
 from trainledger.ledger.store.commits import sha256
 
 

@@ -7,7 +7,7 @@ import xxhash
 from torch import Tensor
 
 from trainledger.ledger.encoding import tensor_bytes
-from trainledger.ledger.store.columns import Index
+from trainledger.ledger.leaves.studies.columns import Index
 
 Tensors = dict[str, Tensor]
 State = dict[str, Tensors]

@@ -21,8 +21,8 @@ from trainledger.ledger.events.controls import (
     Rule,
     UpdateRecord,
 )
+from trainledger.ledger.leaves.studies.columns import Index, objects
 from trainledger.ledger.leaves.studies.recorder import Silent
-from trainledger.ledger.store.columns import Index, objects
 from trainledger.ledger.store.commits import sha256
 
 CONTROL_TAGS = frozenset(

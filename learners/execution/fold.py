@@ -31,10 +31,10 @@ from trainledger.learners.execution.experiment import Experiment
 from trainledger.ledger.events.runs import Block, BlockEnd, Environment, RunEnd
 from trainledger.ledger.events.state import Checkpoint
 from trainledger.ledger.events.work import Exposure
+from trainledger.ledger.leaves.studies.columns import Index, objects
 from trainledger.ledger.leaves.studies.plan import Limits
 from trainledger.ledger.leaves.studies.recorder import Recorder
 from trainledger.ledger.messages.errors import WriteFailed
-from trainledger.ledger.store.columns import Index, objects
 from trainledger.ledger.store.commits import sha256
 
 DIVERGED_MAGNITUDE = 1e6

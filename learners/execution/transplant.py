@@ -16,9 +16,9 @@ from trainledger.learners.execution.fold import Fold
 from trainledger.ledger.encoding import keyed, tensor_bytes
 from trainledger.ledger.events.controls import Transplant
 from trainledger.ledger.events.runs import Environment, RunStart
+from trainledger.ledger.leaves.studies.columns import objects
 from trainledger.ledger.leaves.studies.recorder import Recorder
 from trainledger.ledger.messages.errors import BadInput
-from trainledger.ledger.store.columns import objects
 from trainledger.ledger.store.commits import sha256
 
 

@@ -31,8 +31,8 @@ from trainledger.learners.study.workers import WorkerLost, Workers
 from trainledger.ledger.encoding.orders import sampled
 from trainledger.ledger.events.event import Event, tag_of
 from trainledger.ledger.events.runs import RunStart
+from trainledger.ledger.leaves.studies.columns import Index
 from trainledger.ledger.leaves.studies.recorder import COMMIT_INTERVAL_NS, Recorder, Silent
-from trainledger.ledger.store.columns import Index
 from trainledger.ledger.store.ipc import encode_batch
 from trainledger.ledger.store.writer import Batches
 

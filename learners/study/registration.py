@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trainledger.ledger.events.runs import Method, PlannedRun, Registration, RunStart
+from trainledger.ledger.leaves.studies.columns import objects
 from trainledger.ledger.leaves.studies.recorder import Recorder
-from trainledger.ledger.store.columns import objects
 from trainledger.ledger.store.reader import Ledger
 from trainledger.ledger.store.writer import StreamWriter, events_as_batches, new_attempt
 

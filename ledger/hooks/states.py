@@ -1,4 +1,4 @@
-"""Digesting and storing a job's states on a thread of their own, so that training only waits for a copy."""
+"""Digesting a job's states on a thread of their own, so that training only waits for a copy."""
 
 import hashlib
 import queue
@@ -8,18 +8,14 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import msgspec
 from torch import Tensor
 
-from trainledger.ledger.encoding import tensor_bytes
-from trainledger.ledger.events.state import INDEX_PART, Checkpoint
+from trainledger.ledger.events.state import Checkpoint
 from trainledger.ledger.hooks.digests import header_of
-from trainledger.ledger.hooks.state_files import DTYPES, TENSOR_NAME, Reference, to_tree
 from trainledger.ledger.hooks.tensors import holds_values, raw_bytes
 from trainledger.ledger.jobs.deferred import copy_to_host
 from trainledger.ledger.jobs.run import Run
 from trainledger.ledger.numerics.stock import stock_kernels
-from trainledger.ledger.store.large_blobs import reuse_blob, store_blob
 
 MAX_HELD_BYTES = 1 << 31
 """Copies that wait for the thread take at most this, or one tensor if that is larger. Then training waits."""
@@ -57,61 +53,10 @@ class StateRecorder:
 
         for name, tensor in state.items():
             if holds_values(tensor):
-                self._with_bytes(
+                self.with_bytes(
                     tensor, partial(hash_one, name, header_of(tensor.dtype, tensor.shape)), background
                 )
-        self._submit(emit, 0, background)
-
-    def keep(self, sections: Mapping[str, Any], step: int, store: bool, background: bool) -> None:
-        """Record a whole state, and `store` its files."""
-        self.begin(sections, step, store, background)({})
-
-    def begin(
-        self, sections: Mapping[str, Any], step: int, store: bool, background: bool
-    ) -> Callable[[Mapping[str, Any]], None]:
-        """Copy these sections of a state now. The result takes the others, and records the state.
-
-        The event of its index comes last, and completes it.
-        """
-        events: list[Checkpoint] = []
-
-        def add(part: str, reference: Reference, *chunks: bytes | memoryview) -> None:
-            digest = hashlib.sha256()
-            for chunk in chunks:
-                digest.update(chunk)
-            reference[:] = name, size = digest.hexdigest(), sum(map(len, chunks))
-            if store and not reuse_blob(self._run.recording.folder, name):
-                store_blob(self._run.recording.folder, chunks)
-            events.append(
-                Checkpoint(part=part, digest=name, size_bytes=size, step=step, learned=False, kept=True)
-            )
-
-        def refer(part: str, tensor: Tensor) -> Reference:
-            header = tensor_bytes.header(
-                {TENSOR_NAME: (DTYPES[tensor.dtype], tuple(tensor.shape), tensor.nbytes)}
-            )
-            reference: Reference = []
-            self._with_bytes(tensor, partial(add, part, reference, header), background)
-            return reference
-
-        def finish() -> None:
-            index: dict[str, Reference] = {name: [] for name in trees}
-            for name, tree in trees.items():
-                add(f"{name}.json", index[name], msgspec.json.encode(tree))
-            add(INDEX_PART, [], msgspec.json.encode(index))
-            for event in events:
-                self._run.emit(event)
-
-        def trees_of(values: Mapping[str, Any]) -> dict[str, Any]:
-            with stock_kernels():
-                return {name: to_tree(value, name, refer) for name, value in values.items()}
-
-        def complete(others: Mapping[str, Any]) -> None:
-            trees.update(trees_of(others))
-            self._submit(finish, 0, background)
-
-        trees = trees_of(sections)
-        return complete
+        self.submit(emit, 0, background)
 
     def wait(self, down_to_bytes: int = -1) -> None:
         """Wait for the thread, and raise what went wrong on it, such as a full disk."""
@@ -130,17 +75,18 @@ class StateRecorder:
         finally:
             self._jobs.put(None)
 
-    def _with_bytes(self, tensor: Tensor, use: Callable[[memoryview], object], background: bool) -> None:
+    def with_bytes(self, tensor: Tensor, use: Callable[[memoryview], object], background: bool) -> None:
+        """Call `use` with the tensor's bytes as they are now, in its turn among the jobs."""
         with stock_kernels():
             data = raw_bytes(tensor)
             if not background:
-                self._submit(partial(use, data.cpu().numpy().data), 0, background)
+                self.submit(partial(use, data.cpu().numpy().data), 0, background)
                 return
             self.wait(max(0, MAX_HELD_BYTES - len(data)))
             copy = copy_to_host(data)
-        self._submit(lambda: use(copy().numpy().data), len(data), background)
+        self.submit(lambda: use(copy().numpy().data), len(data), background)
 
-    def _submit(self, job: Callable[[], object], size_bytes: int, background: bool) -> None:
+    def submit(self, job: Callable[[], object], size_bytes: int, background: bool) -> None:
         if not background:
             self.wait()
             job()

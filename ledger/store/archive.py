@@ -2,7 +2,6 @@
 
 import os
 import re
-import secrets
 import shutil
 import zipfile
 import zlib
@@ -10,6 +9,7 @@ from pathlib import Path, PureWindowsPath
 
 from trainledger.ledger.messages.errors import BadInput, CorruptLedger, LedgerError, WriteFailed
 from trainledger.ledger.messages.progress import tracked
+from trainledger.ledger.store import disk
 from trainledger.ledger.store.commits import sha256
 from trainledger.ledger.store.folder import BLOBS, MARKER, SEALS, STREAMS, UNPACKED, cache_folder
 
@@ -31,16 +31,17 @@ def as_folder(path: Path) -> Path:
     identity = f"{path.resolve()} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
     folder = cache_folder() / f"{UNPACKED}{sha256(os.fsencode(identity))[:32]}" / path.name
     if not folder.is_dir():
-        draft = folder.with_name(f".draft-{secrets.token_hex(8)}")
-        try:
+        with (
+            disk.failing_as(f"{path}: cannot unpack it into {cache_folder()}"),
+            disk.draft_beside(folder) as draft,
+        ):
             cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-            unpack(path, draft)
-            draft.rename(folder)
-        except OSError as error:
-            if not folder.is_dir():
-                raise WriteFailed(f"{path}: cannot unpack it into {cache_folder()}: {error}") from error
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+            try:
+                unpack(path, draft)
+                draft.rename(folder)
+            except OSError:
+                if not folder.is_dir():  # Otherwise another process was first.
+                    raise
     return folder
 
 
@@ -100,8 +101,7 @@ def _checked_members(file: Path, archive: zipfile.ZipFile) -> dict[str, zipfile.
 def pack(folder: Path, file: Path) -> None:
     """Write a ledger's files with no dates or owners. Events are compressed already, and weights hardly shrink."""
     paths = sorted(each for each in folder.rglob("*") if _MEMBER.fullmatch(str(each.relative_to(folder))))
-    draft = file.with_name(f".trainledger-{secrets.token_hex(8)}")
-    try:
+    with disk.failing_as(f"{file}: cannot write it"), disk.draft_beside(file) as draft:
         with zipfile.ZipFile(draft, "x") as archive:
             for path in tracked([each for each in paths if each.is_file()], "Packing"):
                 member = zipfile.ZipInfo(str(path.relative_to(folder)))
@@ -109,7 +109,3 @@ def pack(folder: Path, file: Path) -> None:
                 with path.open("rb") as source, archive.open(member, "w") as target:
                     shutil.copyfileobj(source, target)
         draft.replace(file)
-    except OSError as error:
-        raise WriteFailed(f"{file}: cannot write it: {error}") from error
-    finally:
-        draft.unlink(missing_ok=True)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from trainledger.ledger.messages.errors import LedgerError
+from trainledger.ledger.messages.run_ids import find_run
 from trainledger.ledger.store.cache import open_cached
 from trainledger.ledger.store.reader import Ledger, conform
 from trainledger.ledger.store.schema import runs_in
@@ -112,3 +113,14 @@ def run_rows(
         if run_id in runs_in(batch):
             rows = conform(batch, schema, tag, stream.folder).to_pylist()
             yield from (row for row in rows if row["run_id"] == run_id)
+
+
+def run_with_prefix(ledger: Ledger, prefix: str) -> str:
+    """Return the id that begins so. A stream's log lists its runs, but in format 1 its events must be read."""
+    known: set[str | None] = set()
+    for stream in ledger.streams:
+        if stream.summary.runs is not None:
+            known |= stream.summary.runs | stream.tail.runs
+        else:
+            known.update(*(batch["run_id"].to_pylist() for batch in stream.batches("run_start", ["run_id"])))
+    return find_run(prefix, {each for each in known if each is not None}, ledger.folder)

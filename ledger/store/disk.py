@@ -4,8 +4,14 @@ import errno
 import fcntl
 import os
 import secrets
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from trainledger.ledger.messages.errors import WriteFailed
+
+DRAFT_PREFIX = ".draft-"
 
 
 def append(path: Path, chunks: Iterable[bytes | memoryview], create: bool = True) -> None:
@@ -62,12 +68,32 @@ def make_folder(path: Path) -> None:
     sync_folder(path.parent)
 
 
+@contextmanager
+def draft_beside(path: Path) -> Iterator[Path]:
+    """Yield a hidden name in the path's folder, for a file or a folder that is renamed once it is whole.
+
+    Whatever still has that name when the block ends is removed.
+    """
+    draft = path.with_name(f"{DRAFT_PREFIX}trainledger-{secrets.token_hex(8)}")
+    try:
+        yield draft
+    finally:
+        with suppress(OSError):
+            shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+
+
+@contextmanager
+def failing_as(message: str) -> Iterator[None]:
+    """Turn an error of the disk into `WriteFailed`, with this message before its cause."""
+    try:
+        yield
+    except OSError as error:
+        raise WriteFailed(f"{message}: {error}") from error
+
+
 def publish(path: Path, content: bytes) -> None:
     """Create a small file whole or not at all. Racing writers must be writing the same content."""
-    draft = path.with_name(f".draft-{secrets.token_hex(8)}")
-    try:
+    with draft_beside(path) as draft:
         append(draft, [content])
         draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
     sync_folder(path.parent)

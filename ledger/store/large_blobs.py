@@ -8,18 +8,15 @@ Store the blob first and emit the event afterwards, so that no event names bytes
 import hashlib
 import os
 import re
-import secrets
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from trainledger.ledger.messages.errors import BadInput, CorruptLedger, WriteFailed
+from trainledger.ledger.messages.errors import BadInput, CorruptLedger
 from trainledger.ledger.store import disk
 from trainledger.ledger.store.folder import BLOBS, entries, make_inside, open_inside, refuse_link
 
 CHUNK_BYTES = 1 << 22
-DRAFT_PREFIX = ".draft-"
 
 _DIGEST = re.compile("[0-9a-f]{64}")
 
@@ -49,20 +46,15 @@ def store_blob(ledger: Path, chunks: Iterable[bytes | memoryview], expected: str
                 size_bytes += len(flat)
                 yield flat
 
-    draft = ledger / BLOBS / f"{DRAFT_PREFIX}{secrets.token_hex(8)}"
-    try:
-        if not draft.parent.is_dir() or draft.parent.is_symlink():
-            make_inside(draft.parent)
+    folder = ledger / BLOBS
+    with disk.failing_as(f"{folder}: cannot store a blob"), disk.draft_beside(folder / "blob") as draft:
+        if not folder.is_dir() or folder.is_symlink():
+            make_inside(folder)
         disk.append(draft, hashed())
         if expected not in (None, digest.hexdigest()):
             raise CorruptLedger(f"the content given as blob {expected} hashes to {digest.hexdigest()}")
         draft.replace(blob_path(ledger, digest.hexdigest()))  # This also mends a damaged copy.
-        disk.sync_folder(draft.parent)
-    except OSError as error:
-        raise WriteFailed(f"{draft.parent}: cannot store a blob: {error}") from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+        disk.sync_folder(folder)
     return StoredBlob(digest.hexdigest(), size_bytes)
 
 

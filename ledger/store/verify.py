@@ -46,7 +46,7 @@ class Verification(msgspec.Struct, frozen=True):
 
 
 def verify(
-    folder: Folder, *, seal: str | None = None, key: Folder | None = None, blobs: bool = True
+    folder: Folder | Ledger, *, seal: str | None = None, key: Folder | None = None, blobs: bool = True
 ) -> Verification:
     """Check every committed byte and stored seal, or raise `CorruptLedger` naming the place.
 
@@ -56,6 +56,7 @@ def verify(
     Without `blobs`, kept states and artifacts are left to be checked when they are read.
     """
     ledger, seals, covered = checked_ledger(folder)
+    folder = ledger.folder if isinstance(folder, Ledger) else folder
     commits = sum(stream.commits for stream in ledger.streams)
     covered[sha256(seal_bytes(ledger))] = commits
     signed_by = None
@@ -129,9 +130,9 @@ def _signed_seal(ledger: Ledger, digests: list[str], key: Folder) -> tuple[str, 
     )
 
 
-def checked_ledger(folder: Folder) -> tuple[Ledger, dict[str, Seal], dict[str, int]]:
+def checked_ledger(folder: Folder | Ledger) -> tuple[Ledger, dict[str, Seal], dict[str, int]]:
     """A ledger whose every committed byte is sound, its seals, and how many commits each of those covers."""
-    ledger = Ledger(folder)
+    ledger = folder if isinstance(folder, Ledger) else Ledger(folder)
     seals = stored_seals(ledger)
     ledger.refresh()  # After listing the seals, or one made meanwhile would cover commits not yet seen.
     for number, stream in enumerate(ledger.streams, 1):

@@ -32,7 +32,7 @@ from trainledger.queries.comparison.tuning import Search, choose_settings
 from trainledger.queries.engine.session import Session
 from trainledger.queries.engine.snapshot import ONE_QUERY_BYTES, Snapshot
 from trainledger.queries.statistics.differences import MIN_SEEDS
-from trainledger.queries.statistics.resampling import WANTED_SEEDS
+from trainledger.queries.statistics.intervals import WANTED_SEEDS
 from trainledger.queries.tracking.run_table import RunTable
 
 FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
@@ -52,6 +52,10 @@ class Question(msgspec.Struct, frozen=True, kw_only=True):
     tune: Sequence[str] = ()
     select_by: str | None = None
     select_lower: bool | None = None
+
+    def __post_init__(self) -> None:
+        keys = (self.tune,) if isinstance(self.tune, str) else tuple(self.tune)
+        msgspec.structs.force_setattr(self, "tune", keys)
 
 
 class Side(msgspec.Struct, frozen=True):
@@ -134,7 +138,7 @@ def compare(
         target=target,
         where=where,
         alpha=alpha,
-        tune=[tune] if isinstance(tune, str) else list(tune),
+        tune=tune,
         select_by=select_by,
         select_lower=select_lower,
     )

@@ -10,7 +10,7 @@ from trainledger.ledger.messages.errors import BadInput
 from trainledger.ledger.messages.suggest import choose_from
 from trainledger.queries.engine.narrowed import Narrowed
 from trainledger.queries.engine.session import Session
-from trainledger.queries.statistics.resampling import Floats
+from trainledger.queries.statistics.intervals import Floats
 
 EVENTS_PER_READ = 150_000
 """Working out the costs of a curve takes DuckDB several hundred bytes for each event of its run."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainledger.queries.statistics.resampling import Floats
+from trainledger.queries.statistics.intervals import Floats
 
 _FENCE_SPANS = 3
 _NEAR_SPANS = 100

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainledger.ledger.messages.errors import BadInput
-from trainledger.queries.statistics.resampling import t_quantile
+from trainledger.queries.statistics.intervals import t_quantile
 
 MIN_SEEDS = 5
 """With fewer, chance alone makes one side win on every seed more often than once in twenty."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainledger.queries.statistics.resampling import Floats, t_quantile
+from trainledger.queries.statistics.intervals import Floats, t_quantile
 
 Line = tuple[Floats, Floats]
 """One run's points: their x, which never falls, and their y. There is at least one."""

@@ -6,13 +6,12 @@ import numpy as np
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from trainledger.ledger.store.columns import Index
 from trainledger.replay.audits.advice import unkept_state
 from trainledger.replay.audits.overlap import SeenExamples, sentences_of
 from trainledger.replay.audits.spans import final_places
 from trainledger.replay.audits.stages import Stage
 from trainledger.replay.findings import Finding, one_line, worst
-from trainledger.replay.judge.differences import Series
+from trainledger.replay.judge.differences import Index, Series
 from trainledger.replay.judge.series import series_of
 from trainledger.replay.judge.wording import listed, name_of
 from trainledger.replay.records.history import SEQ_BITS, WHOLE, History, Span

@@ -61,26 +61,29 @@ class Labels:
         reasons = [end and end.reason for end in ends]
         if reasons[0] != reasons[1] and self._recorded.span.last is None:
             self.not_confirmed.append(f"the reason for its end, {brief(reasons[0])}")
-        # The views show the config with which it last began. A later one may differ only in a flag to resume.
-        config_of = self._recorded.config_of
-        given = [each for each in self._attempts if config_of(each) is not None]
-        restarts = (
-            each for each in given[::-1] if each.attempt.start.resume_from == 0 == each.attempt.start.rank
-        )
-        shown = next(restarts, given[0] if given else own)
-        if shown in given[1:] and own in self._attempts[: self._attempts.index(shown)]:
-            own = shown  # The earlier attempt's config was replaced, so it vouches for nothing.
-        if shown in given[1:] and not self.changes[shown.attempt.id]:
-            shown = own = given[0]  # A reader of its first attempt must not be misled either.
-        changes = self.changes[shown.attempt.id]
-        if changes and (config_of(own) is None or self.changes[own.attempt.id]):
-            key, change = next(iter(changes.items()))
-            hint = f"If that changes nothing but a path or a date, pass --ignore {shlex.quote(key)}"
-            return Finding(run_id, "inconclusive", f"Its events agree, but {change}. {hint}", 0, "run_start")
+        for shown in self._binding_attempts(own):
+            for key, change in self.changes[shown.attempt.id].items():
+                hint = f"If that changes nothing but a path or a date, pass --ignore {shlex.quote(key)}"
+                detail = f"Its events agree, but {change}. {hint}"
+                return Finding(run_id, "inconclusive", detail, 0, "run_start")
         self.not_confirmed += (
             f"{key} in the config of one attempt" for each in self.changes.values() for key in each
         )
         return None
+
+    def _binding_attempts(self, own: Recorded) -> list[Recorded]:
+        """Return the attempts whose configs must be the command's: the first, and the last restart from step 0.
+
+        Readers are shown those two, and any other may differ only in a flag to resume. If the replay began in a
+        later attempt that has the command's config, that attempt stands for the one that it went on from.
+        """
+        given = [each for each in self._attempts if self._recorded.config_of(each) is not None] or [own]
+        restarts = [
+            each for each in given[1:] if each.attempt.start.resume_from == 0 == each.attempt.start.rank
+        ]
+        *earlier, last = given[0], *restarts[-1:]
+        stands_in = own in given[given.index(last) :] and not self.changes[own.attempt.id]
+        return [own if stands_in else last, *earlier]
 
     def _changes(self, recorded: Recorded) -> dict[str, str]:
         changes = {}

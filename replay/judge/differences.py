@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from trainledger.ledger.store.columns import Index
 from trainledger.ledger.store.schema import TEXT
 from trainledger.replay.records.catalogue import Row
 from trainledger.replay.records.history import SEQ_BITS
+
+Index = np.typing.NDArray[np.int64]
 
 MAX_DIFFERENCES = 512
 """How many differences of one series are kept for the judge. Those in the middle of a longer list are only counted."""

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from trainledger.ledger.events.state import INDEX_PART
-from trainledger.ledger.store.columns import Index
 from trainledger.replay.findings import Finding, Verdict, one_line
-from trainledger.replay.judge.differences import Difference, Match, Series
+from trainledger.replay.judge.differences import Difference, Index, Match, Series
 from trainledger.replay.judge.proofs import Proof, beyond_arithmetic
 from trainledger.replay.judge.wording import describe, name_of
 

@@ -27,7 +27,7 @@ from trainledger.queries.comparison.cutting import Cut, cut_at
 from trainledger.queries.comparison.pairs import verdicts_of_pairs
 from trainledger.queries.comparison.tuning import scores_of
 from trainledger.queries.leaves.studies.scripts.judging import verdicts_against
-from trainledger.queries.statistics.resampling import Floats
+from trainledger.queries.statistics.intervals import Floats
 
 ALPHA = 0.05
 _COSTS = np.ones(1)

@@ -12,7 +12,7 @@ import sys
 
 import numpy as np
 
-from trainledger.queries.statistics.resampling import max_t
+from trainledger.queries.leaves.studies.inference.resampling import max_t
 
 ALPHA = 0.05
 FIRST, SECOND = np.array(list(itertools.combinations(range(24), 2))).T

@@ -26,7 +26,6 @@ from trainledger.ledger.events.work import (
 )
 from trainledger.ledger.jobs.run import Run, start_run
 from trainledger.ledger.messages.errors import BadInput, CorruptLedger, LedgerError, WriteFailed
-from trainledger.ledger.store.artifacts import artifacts
 from trainledger.ledger.store.reader import skip_damaged
 from trainledger.ledger.store.verify import seal, verify
 
@@ -40,6 +39,8 @@ if TYPE_CHECKING:
     from trainledger.learners.methods.method import Method
     from trainledger.learners.methods.module_learner import ModuleLearner
     from trainledger.ledger.hooks.watch import watch
+    from trainledger.ledger.leaves.files.fetching import artifacts
+    from trainledger.ledger.leaves.files.pruning import prune
     from trainledger.ledger.leaves.importers.metrics import import_metrics
     from trainledger.ledger.leaves.importers.mlflow import import_mlflow
     from trainledger.ledger.leaves.importers.power import import_power
@@ -48,7 +49,6 @@ if TYPE_CHECKING:
     from trainledger.ledger.leaves.media.images import Image
     from trainledger.ledger.leaves.media.tables import Table
     from trainledger.ledger.leaves.media.values import Histogram, Text
-    from trainledger.ledger.leaves.pruning import prune
     from trainledger.ledger.leaves.recipes.checkout import checkout
     from trainledger.ledger.leaves.trainers.lightning import LightningLogger as LightningLogger
     from trainledger.ledger.leaves.trainers.transformers import TrainerCallback as TrainerCallback
@@ -78,8 +78,9 @@ _LAZY = {
     "Table": "trainledger.ledger.leaves.media.tables",
     "Text": "trainledger.ledger.leaves.media.values",
     "Histogram": "trainledger.ledger.leaves.media.values",
+    "artifacts": "trainledger.ledger.leaves.files.fetching",
     "checkout": "trainledger.ledger.leaves.recipes.checkout",
-    "prune": "trainledger.ledger.leaves.pruning",
+    "prune": "trainledger.ledger.leaves.files.pruning",
     "table": "trainledger.queries.leaves.studies.methods_table",
     "import_mlflow": "trainledger.ledger.leaves.importers.mlflow",
     "import_metrics": "trainledger.ledger.leaves.importers.metrics",

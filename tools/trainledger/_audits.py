@@ -121,8 +121,8 @@ def audit_script(
     `launcher` is a command, such as an emulator, to start it under. Its output is added to the file `log`, and the
     files that it writes are thrown away.
     """
-    verify(ledger, blobs=False)
-    history = job_history(Catalogue(Ledger(ledger)), run)
+    verify(opened := Ledger(ledger), blobs=False)
+    history = job_history(Catalogue(opened), run)
     kind, change = JobAudit, None
     if has_leaves():
         from trainledger.replay.leaves.recipes.attempts import change_of_code

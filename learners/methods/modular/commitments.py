@@ -18,7 +18,7 @@ from trainledger.learners.methods.modular.design import HISTORY, STRUCTURE, Desi
 from trainledger.learners.methods.modular.router import distances
 from trainledger.ledger.events.modular import Commitment, Retirement, Unlock
 from trainledger.ledger.events.work import Evaluation
-from trainledger.ledger.store.columns import objects
+from trainledger.ledger.leaves.studies.columns import objects
 from trainledger.ledger.store.commits import sha256
 
 CHECKPOINTED = ("routes", "retired")

@@ -11,8 +11,8 @@ from trainledger.learners.engine.network import FLOAT_BYTES
 from trainledger.learners.engine.state import State
 from trainledger.learners.methods.modular.design import STRUCTURE, Design
 from trainledger.ledger.events.modular import Message, Sham
+from trainledger.ledger.leaves.studies.columns import objects
 from trainledger.ledger.leaves.studies.shams import sham_bytes
-from trainledger.ledger.store.columns import objects
 from trainledger.ledger.store.commits import sha256
 
 CONTENT = "input_weights"

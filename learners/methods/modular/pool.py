@@ -10,7 +10,7 @@ from trainledger.learners.engine.state import State
 from trainledger.learners.methods.modular.design import HISTORY, STRUCTURE, Design
 from trainledger.ledger.events.modular import Admission, Birth
 from trainledger.ledger.events.state import Capacity
-from trainledger.ledger.store.columns import Index
+from trainledger.ledger.leaves.studies.columns import Index
 
 
 def create(design: Design, state: State, module: int, position: int, lanes: Lanes) -> None:

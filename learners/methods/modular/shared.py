@@ -11,7 +11,7 @@ from trainledger.learners.engine.optimizers import BETAS, EPSILON, decay_toward
 from trainledger.learners.engine.state import State, part_files, state_bytes
 from trainledger.learners.methods.modular.design import Design
 from trainledger.ledger.events.modular import Reset
-from trainledger.ledger.store.columns import objects
+from trainledger.ledger.leaves.studies.columns import objects
 from trainledger.ledger.store.commits import sha256
 
 OPTIMIZER = "shared/optimizer"

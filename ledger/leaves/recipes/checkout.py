@@ -1,7 +1,6 @@
 """Writing a run's code back to a folder, and saying how the recipes of two runs differ."""
 
 import os
-import secrets
 import shlex
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,8 +11,9 @@ import msgspec
 
 from trainledger.ledger.events.recipes import Launch, Source
 from trainledger.ledger.leaves.recipes.stored import Recipe, content_of, recipes_of
-from trainledger.ledger.messages.errors import BadInput, WriteFailed
-from trainledger.ledger.store.artifacts import run_with_prefix
+from trainledger.ledger.messages.errors import BadInput
+from trainledger.ledger.store import disk
+from trainledger.ledger.store.attempts import run_with_prefix
 from trainledger.ledger.store.cache import open_cached
 from trainledger.ledger.store.large_blobs import BlobAbsent
 from trainledger.ledger.store.reader import Folder, Ledger
@@ -55,8 +55,7 @@ def checkout(ledger: Folder, run: str, folder: Folder, *, attempt: int | None = 
     out = Path(folder).resolve()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise BadInput(f"{out}: exists; a checkout needs a new or empty folder")
-    draft = out.with_name(f".trainledger-{secrets.token_hex(8)}")
-    try:
+    with disk.failing_as(f"{out}: cannot write the checkout"), disk.draft_beside(out) as draft:
         write_files(opened.folder, recipe, draft)
         pins = [f"{name}=={each.version}\n" for name, each in recipe.packages.items()]
         (draft / REQUIREMENTS).write_text(
@@ -65,10 +64,6 @@ def checkout(ledger: Folder, run: str, folder: Folder, *, attempt: int | None = 
         out.mkdir(exist_ok=True)  # It may be the shell's working folder, so it is filled and not replaced.
         for each in draft.iterdir():
             shutil.move(each, out)
-    except OSError as error:
-        raise WriteFailed(f"{out}: cannot write the checkout: {error}") from error
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
     return Checkout(
         recipe.attempt.number,
         max(recipes),

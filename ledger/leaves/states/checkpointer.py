@@ -21,7 +21,6 @@ import torch
 from trainledger.ledger.events.state import StateMark
 from trainledger.ledger.hooks.digests import digest_of
 from trainledger.ledger.hooks.options import is_generator
-from trainledger.ledger.hooks.state_files import StateFiles, entries_apart
 from trainledger.ledger.hooks.tensors import tensors_in
 from trainledger.ledger.hooks.work_counter import WorkCounter
 from trainledger.ledger.jobs.resuming import first_kept_state
@@ -37,6 +36,8 @@ from trainledger.ledger.leaves.states.holders import (
 from trainledger.ledger.leaves.states.rescorer import Rescorer
 from trainledger.ledger.leaves.states.samples import WeightSampler
 from trainledger.ledger.leaves.states.settings import Settings
+from trainledger.ledger.leaves.states.state_files import StateFiles, entries_apart
+from trainledger.ledger.leaves.states.writing import StateWriter
 from trainledger.ledger.messages.errors import BadInput, LedgerError
 from trainledger.ledger.numerics.stock import stock_kernels
 
@@ -103,6 +104,7 @@ class Checkpointer:
             if self.is_at_end:
                 self.load_weights()  # The script may not enter its loop at all.
             self.carries = any(name.startswith(CARRIED) for name in self._files.sections)
+        self._writer = StateWriter(self._run, counter.states)
         self._samples = WeightSampler(counter)
         rescoring = self._run.recording.request.rescoring
         self._rescorer = rescoring and Rescorer(counter, rescoring, self._objects)
@@ -200,7 +202,7 @@ class Checkpointer:
             sections["loop"]["ended"], trained = True, sections.pop("model")
             sections |= ({_TRAINED: trained} if weights else {}) | ({"stopped": True} if stopped else {})
             store = not self._run.recording.request.is_audit
-            self._finish_end = counter.states.begin(sections, counter.step, store, background=False)
+            self._finish_end = self._writer.begin(sections, counter.step, store, background=False)
 
     def load_weights(self) -> None:
         """A loop loads the kept weights early too, for the code between its epochs."""
@@ -254,7 +256,7 @@ class Checkpointer:
         self._run.recording.emit(StateMark(counter.step, restored, self._forgotten() or self.unkept))
         sections = self._sections(position, batch)
         counter.checkpoint(background=True)
-        self._unfinished = counter.states.begin(sections, counter.step, store, background=True)
+        self._unfinished = self._writer.begin(sections, counter.step, store, background=True)
 
     def _sections(self, position: Any, batch: Any) -> dict[str, Any]:
         counter = self._counter
@@ -308,7 +310,7 @@ class Checkpointer:
                 self._finish_end(sections)
             else:
                 store = not self._run.recording.request.is_audit
-                counter.states.keep(sections, counter.step, store, background=False)
+                self._writer.keep(sections, counter.step, store, background=False)
 
     def _leave_finished(self, files: StateFiles) -> None:
         self.load_objects()

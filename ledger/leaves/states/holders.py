@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trainledger.ledger.hooks.state_files import StateFiles
+from trainledger.ledger.leaves.states.state_files import StateFiles
 from trainledger.ledger.messages.errors import BadInput
 from trainledger.ledger.numerics.stock import stock_kernels
 

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from trainledger.ledger.events.event import Count, Event
-from trainledger.ledger.hooks.state_files import StateFiles
 from trainledger.ledger.hooks.tensors import tensors_in
 from trainledger.ledger.hooks.work_counter import WorkCounter
 from trainledger.ledger.jobs.replaying import Rescoring
@@ -18,6 +17,7 @@ from trainledger.ledger.leaves.states.holders import (
     other_parameters,
     refilled,
 )
+from trainledger.ledger.leaves.states.state_files import StateFiles
 from trainledger.ledger.numerics.stock import stock_kernels
 
 _MAX_REMEMBERED_OUTPUTS = 4

@@ -14,8 +14,8 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 
 from trainledger.ledger.hooks.scaler import innermost
-from trainledger.ledger.hooks.state_files import StateFiles
 from trainledger.ledger.leaves.states.generators import same_state
+from trainledger.ledger.leaves.states.state_files import StateFiles
 
 _NOT_SETTINGS = "params", "param_names"
 _DERIVED = {"initial_lr", "base_lrs", "_last_lr"}

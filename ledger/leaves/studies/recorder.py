@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from trainledger.ledger.events.event import Event, tag_of
+from trainledger.ledger.leaves.studies.columns import Emission, Index, defaults_of, objects, to_columns
 from trainledger.ledger.messages.errors import BadInput
-from trainledger.ledger.store.columns import Emission, Index, defaults_of, objects, to_columns
 from trainledger.ledger.store.writer import Batches
 
 COMMIT_INTERVAL_NS = 1_000_000_000

@@ -6,9 +6,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from trainledger.ledger.hooks.state_files import to_tree
 from trainledger.ledger.leaves.states.checkpointer import Checkpointer
 from trainledger.ledger.leaves.states.holders import refilled
+from trainledger.ledger.leaves.states.state_files import to_tree
 from trainledger.ledger.leaves.trainers.trainers import replaced
 from trainledger.ledger.messages.errors import BadInput
 

@@ -15,7 +15,7 @@ from trainledger.queries.leaves.dashboard.downloads import csv_of_curves
 from trainledger.queries.leaves.dashboard.live import Live
 from trainledger.queries.leaves.dashboard.run_rows import RunRows
 from trainledger.queries.presentation.scale import scale_of
-from trainledger.queries.statistics.resampling import Floats
+from trainledger.queries.statistics.intervals import Floats
 
 POINTS_PER_CHART = 30_000
 MEMORY_BYTES = 1 << 26

@@ -15,7 +15,7 @@ from trainledger.queries.engine.snapshot import Memory
 from trainledger.queries.leaves.dashboard.live import Live, sql_of
 from trainledger.queries.leaves.dashboard.points import Points, curves_by_step, logged_points
 from trainledger.queries.leaves.dashboard.run_rows import RunRows
-from trainledger.queries.statistics.resampling import Floats
+from trainledger.queries.statistics.intervals import Floats
 
 MEMORY_BYTES = 1 << 29
 _LINEAGE = "from lineage where in_lineage and run_id in (select unnest($run_ids))"

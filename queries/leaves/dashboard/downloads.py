@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from trainledger.queries.presentation.spreadsheets import inert
-from trainledger.queries.statistics.resampling import Floats
+from trainledger.queries.statistics.intervals import Floats
 
 
 def csv_of_rows(rows: Sequence[Mapping[str, Any]]) -> str:

@@ -94,18 +94,8 @@ class Findings:
         self._refuse_broken_seal()
         where = asked.runs and f"run_id in ({', '.join(map(literal, asked.runs))})"
         notices: list[str] = []
-        question = compare.Question(
-            metric=asked.metric,
-            by=asked.by,
-            at=asked.at,
-            lower=asked.lower,
-            budget=asked.budget,
-            target=asked.target,
-            where=where or None,
-            tune=asked.tune,
-            select_by=asked.select_by,
-            alpha=ALPHA,
-        )
+        shared = {name: value for name, value in msgspec.structs.asdict(asked).items() if name != "runs"}
+        question = compare.Question(**shared, where=where or None, alpha=ALPHA)
         found, cuts = compare.compare_in(self._live.session, question, notices.append)
         lines: list[dict[str, Any]] = []
         for cut in (cut for cut in cuts if cut.used):

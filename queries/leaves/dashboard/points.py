@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from trainledger.queries.engine.snapshot import Snapshot
-from trainledger.queries.statistics.resampling import Floats
+from trainledger.queries.statistics.intervals import Floats
 
 Row = dict[str, Any]
 Integers = NDArray[np.int64]

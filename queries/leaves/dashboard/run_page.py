@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
+from trainledger.ledger.leaves.files.fetching import versions_of
 from trainledger.ledger.messages.errors import BadInput
-from trainledger.ledger.store.artifacts import versions_of
 from trainledger.queries.leaves.dashboard.audit_commands import audits_of
 from trainledger.queries.leaves.dashboard.live import Live, sql_of
 from trainledger.queries.leaves.dashboard.run_rows import RunRows

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainledger.queries.leaves.dashboard.curves import EMPTY, Curve
+from trainledger.queries.statistics.intervals import Floats
 from trainledger.queries.statistics.means import Mean, mean_over_seeds, shared_span
-from trainledger.queries.statistics.resampling import Floats
 
 Places = NDArray[np.intp]
 

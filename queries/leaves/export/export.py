@@ -1,8 +1,6 @@
 """A new ledger of some runs, for publishing."""
 
 import re
-import secrets
-import shutil
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -16,7 +14,7 @@ from trainledger.ledger.events import KINDS
 from trainledger.ledger.events.analysis import Analysis, ContrastResult, KillVerdict
 from trainledger.ledger.events.event import Event, tag_of
 from trainledger.ledger.events.files import Export
-from trainledger.ledger.messages.errors import BadInput, WriteFailed
+from trainledger.ledger.messages.errors import BadInput
 from trainledger.ledger.messages.progress import tracked
 from trainledger.ledger.store import disk, ipc
 from trainledger.ledger.store.blobs import blob_places
@@ -71,16 +69,11 @@ def export(folder: Folder, new: Folder, *, where: str | None = None, blobs: bool
         chosen = RunTable(session).matching(where)["run_id"].to_pylist() if where else None
         selection = Selection(session, chosen, where)
     held = [each for each in holdings(source) if each.run_id in selection.runs] if blobs else []
-    draft = new.with_name(f".trainledger-{secrets.token_hex(8)}")
-    try:
+    with disk.failing_as(f"{new}: cannot write the export"), disk.draft_beside(new) as draft:
         source_seal = write_export(source, selection, draft, held)
         seal = write_seal(Ledger(draft))
         draft.replace(new)
         disk.sync_folder(new.parent)
-    except OSError as error:
-        raise WriteFailed(f"{new}: cannot write the export: {error}") from error
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
     return Exported(seal, source_seal, len(selection.runs), selection.left_out + selection.left_out_before)
 
 

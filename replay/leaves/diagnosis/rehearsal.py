@@ -7,8 +7,8 @@ from typing import Literal
 import msgspec
 
 from trainledger.ledger.events.state import INDEX_PART
-from trainledger.ledger.hooks.state_files import StateFiles
 from trainledger.ledger.leaves.states.generators import same_state
+from trainledger.ledger.leaves.states.state_files import StateFiles
 from trainledger.ledger.messages.errors import BadInput
 from trainledger.ledger.numerics.jobs import REPEATABLE_ON_A_GPU, is_exact, may_vary
 from trainledger.ledger.store.reader import Folder

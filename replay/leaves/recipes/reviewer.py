@@ -10,7 +10,7 @@ from trainledger.ledger.leaves.recipes.stored import Recipe
 from trainledger.ledger.store.reader import Folder
 from trainledger.replay.audits.jobs import JobAudit, job_history
 from trainledger.replay.audits.spans import spans_between
-from trainledger.replay.audits.stages import Stage, stages_of
+from trainledger.replay.audits.stages import Stage
 from trainledger.replay.findings import NotReplayable, one_line
 from trainledger.replay.judge.wording import listed
 from trainledger.replay.leaves.recipes.attempts import GIVE_A_COMMAND, Recipes
@@ -20,6 +20,7 @@ from trainledger.replay.leaves.recipes.packages import install, installed_versio
 from trainledger.replay.leaves.recipes.sandbox import why_no_sandbox
 from trainledger.replay.leaves.recipes.script import RecipeScript
 from trainledger.replay.leaves.recipes.setups import Places, Setup, setup_of
+from trainledger.replay.leaves.recipes.stages import stages_of
 from trainledger.replay.leaves.tolerance.audit import TolerantAudit
 from trainledger.replay.records.catalogue import Catalogue
 

@@ -95,7 +95,7 @@ def publish(
         lower=lower,
         budget=budget,
         where=where,
-        tune=[tune] if isinstance(tune, str) else list(tune),
+        tune=tune,
         select_by=select_by,
         select_lower=select_lower,
     )
@@ -146,7 +146,7 @@ def _claim(
         chosen = RunTable(session).matching(asked.where)["run_id"].to_pylist() if asked.where else ()
         question = msgspec.json.encode(asked).decode()
         return Publication(question=question, better=better, margin=margin, chosen=tuple(chosen))
-    if asked != Question(metric="", tune=[]) or margin:
+    if asked != Question(metric="") or margin:
         raise BadInput(
             "a study's plan fixes its claim, so the options of `compare` apply only with --metric and --better"
         )

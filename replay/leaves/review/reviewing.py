@@ -99,8 +99,8 @@ def review(
             if folder.is_file():  # Afresh, so that nothing in a cache stands for it.
                 folder = stack.enter_context(temporary_folder()) / folder.name
                 archive.unpack(Path(file), folder)
-            opening = _file_row(folder, seal, key)
             ledger = Ledger(folder)
+            opening = _file_row(ledger, seal, key)
             session = stack.enter_context(Session(ledger))
             case = case_of(session, _claim_in(ledger))
             case.remarks += _public_plan(case, plan)
@@ -125,8 +125,7 @@ def review(
     return result
 
 
-def _file_row(folder: Path, seal: str | None, key: Folder | None) -> Row:
-    ledger = Ledger(folder)
+def _file_row(ledger: Ledger, seal: str | None, key: Folder | None) -> Row:
     own = sha256(seal_bytes(ledger))
     if seal and seal.strip().lower() in set(
         ledger.table("export", ["source_seal"])["source_seal"].to_pylist()
@@ -135,9 +134,9 @@ def _file_row(folder: Path, seal: str | None, key: Folder | None) -> Row:
             "by the file's own account, that is the seal of its author's working ledger, which cannot vouch for the file. "
             "Ask for the seal that `trainledger publish` printed"
         )
-    found = verify(folder, seal=seal, key=key)
+    found = verify(ledger, seal=seal, key=key)
     if found.commits_after_seal or (found.seal is None and own not in stored_seals(ledger)):
-        raise CorruptLedger(f"{folder}: holds events that its seal does not cover")
+        raise CorruptLedger(f"{ledger.folder}: holds events that its seal does not cover")
     signed = f", signed by {found.signed_by}" if found.signed_by else ""
     if found.seal is None:
         return row(

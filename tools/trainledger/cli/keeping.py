@@ -9,9 +9,9 @@ import typer
 from trainledger.cli.options import Format, FormatOption, LedgerArgument
 from trainledger.cli.output import counted, json_text, note, print_line, print_structs, progress_bar
 from trainledger.ledger.events.recipes import Source
-from trainledger.ledger.leaves import pruning
+from trainledger.ledger.leaves.files import fetching as files
+from trainledger.ledger.leaves.files import pruning
 from trainledger.ledger.leaves.recipes import checkout as checking_out
-from trainledger.ledger.store import artifacts as files
 
 app = typer.Typer()
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from trainledger.ledger.encoding.orders import parse_order
 from trainledger.queries.leaves.studies.inference.design import Cell, StageDesign
-from trainledger.queries.statistics.resampling import Floats
+from trainledger.queries.statistics.intervals import Floats
 
 Order = tuple[str, ...]
 

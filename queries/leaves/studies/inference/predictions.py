@@ -32,7 +32,7 @@ from trainledger.queries.leaves.studies.inference.costs import Costs, trade
 from trainledger.queries.leaves.studies.inference.design import Cell, StageDesign
 from trainledger.queries.leaves.studies.inference.measures import Measures, Setting
 from trainledger.queries.leaves.studies.inference.testing import infer
-from trainledger.queries.statistics.resampling import Floats
+from trainledger.queries.statistics.intervals import Floats
 
 _ROUNDING = 1e-12
 

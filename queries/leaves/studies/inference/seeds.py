@@ -14,7 +14,7 @@ from trainledger.queries.leaves.studies.inference.contrasts import primary_famil
 from trainledger.queries.leaves.studies.inference.design import StageDesign, stage_designs
 from trainledger.queries.leaves.studies.inference.testing import estimates, gather_values
 from trainledger.queries.leaves.studies.scripts.study import record_of, script_studies, seeds_to_confirm
-from trainledger.queries.statistics.resampling import WANTED_SEEDS, t_quantile
+from trainledger.queries.statistics.intervals import WANTED_SEEDS, t_quantile
 
 MAX_SEEDS = 1_000_000
 

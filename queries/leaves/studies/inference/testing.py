@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from trainledger.ledger.events.analysis import ContrastResult
 from trainledger.queries.engine.session import Session
+from trainledger.queries.leaves.studies.inference import resampling
 from trainledger.queries.leaves.studies.inference.contrasts import Contrast
 from trainledger.queries.leaves.studies.inference.design import StageDesign
-from trainledger.queries.statistics import resampling
 from trainledger.queries.statistics.differences import paired
-from trainledger.queries.statistics.resampling import WANTED_SEEDS
+from trainledger.queries.statistics.intervals import WANTED_SEEDS, Floats
 
 _TEXT = "source", "study", "stage", "family", "method", "cuts", "task_order", "endpoint"
 _TERMS = pa.schema(
@@ -122,7 +122,7 @@ def tested(
     ]
 
 
-def infer(rows: list[dict[str, Any]], design: StageDesign) -> tuple[resampling.Floats, ...]:
+def infer(rows: list[dict[str, Any]], design: StageDesign) -> tuple[Floats, ...]:
     """Test rows like those of contrasts.sql as one family, with the correction that the plan registered."""
     if not rows:
         return ()

@@ -14,8 +14,9 @@ from trainledger.queries.leaves.studies.report.figures import (
     caption_of,
     captioned_plots,
 )
-from trainledger.queries.presentation.drawing import ACCENT, MUTED, WARM, label, panels
-from trainledger.queries.statistics.resampling import WANTED_SEEDS
+from trainledger.queries.leaves.studies.report.plots import ACCENT, WARM, panels
+from trainledger.queries.presentation.drawing import MUTED, label
+from trainledger.queries.statistics.intervals import WANTED_SEEDS
 
 MAX_CONTRASTS = 30
 

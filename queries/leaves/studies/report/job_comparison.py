@@ -18,7 +18,7 @@ from trainledger.queries.leaves.studies.report.figures import (
     captioned_table,
     sql_of,
 )
-from trainledger.queries.presentation.drawing import WIDTH_IN
+from trainledger.queries.leaves.studies.report.plots import WIDTH_IN
 
 _NAMED_PAIRS = 3
 _JOBS = "role in ('job', 'imported') and task_order is null"

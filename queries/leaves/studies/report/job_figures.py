@@ -14,6 +14,7 @@ from trainledger.queries.leaves.studies.report.figures import (
     grouped,
     sql_of,
 )
+from trainledger.queries.leaves.studies.report.plots import panels
 from trainledger.queries.presentation import drawing
 from trainledger.queries.presentation.drawing import label
 from trainledger.queries.presentation.scale import scale_of
@@ -39,7 +40,7 @@ def job_figures(session: Session) -> list[CaptionedFigure]:
 
 def _curves(by_name: dict[str, list[Row]]) -> Figure:
     runs = sorted({row["run"] for rows in by_name.values() for row in rows})
-    figure, axes = drawing.panels(len(by_name), 2 if len(by_name) in (2, 4) else 3, 2.4, "")
+    figure, axes = panels(len(by_name), 2 if len(by_name) in (2, 4) else 3, 2.4, "")
     for each, (name, rows) in zip(axes, by_name.items(), strict=True):
         for run, own in grouped(rows, "run").items():
             points = [row["step"] for row in own], [row["value"] for row in own]

@@ -18,8 +18,17 @@ from trainledger.queries.leaves.studies.report.figures import (
     grouped,
     sql_of,
 )
+from trainledger.queries.leaves.studies.report.plots import (
+    ACCENT,
+    WARM,
+    colour_bar,
+    grid_of,
+    heat_map,
+    panels,
+    symmetric,
+)
 from trainledger.queries.presentation import drawing
-from trainledger.queries.presentation.drawing import ACCENT, WARM, grid_of, heat_map, label, panels, symmetric
+from trainledger.queries.presentation.drawing import label
 
 MAX_ORDERS = 24
 MAX_METHODS = 16
@@ -70,7 +79,7 @@ def _scores(title: str, rows: list[Row]) -> Figure:
         texts = [["" if math.isnan(value) else f"{value:.3f}" for value in own] for own in means]
         mesh = heat_map(axes, offsets, texts, orders, list(by_method), symmetric(offsets))
         axes.set_xticks(axes.get_xticks(), list(map(label, by_method)), rotation=35, ha="right")
-        drawing.colour_bar(figure, mesh, [axes], f"{unit}, less the method's mean")
+        colour_bar(figure, mesh, [axes], f"{unit}, less the method's mean")
         return figure
     for number, method in enumerate(by_method):
         style = drawing.series_style(number)
@@ -155,7 +164,7 @@ def _positions(title: str, rows: list[Row], columns: int | None = None) -> Figur
         each.tick_params(labelleft=each.get_subplotspec().is_first_col())  # type: ignore[union-attr]
     figure.supxlabel("position", fontsize=9)
     figure.supylabel("task", fontsize=9)
-    drawing.colour_bar(figure, mesh, axes, f"centred {label(rows[0]['unit'] or 'score')}")
+    colour_bar(figure, mesh, axes, f"centred {label(rows[0]['unit'] or 'score')}")
     return figure
 
 

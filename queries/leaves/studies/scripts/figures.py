@@ -14,6 +14,7 @@ from trainledger.queries.leaves.studies.report.figures import (
     captioned_plots,
     captioned_table,
 )
+from trainledger.queries.leaves.studies.report.plots import WIDTH_IN, panels
 from trainledger.queries.leaves.studies.scripts.study import StudyState
 from trainledger.queries.leaves.studies.scripts.tables import method_rows, rival_rows, trial_rows
 from trainledger.queries.presentation import drawing
@@ -77,7 +78,7 @@ def _curves(session: Session, state: StudyState) -> tuple[list[Figure], list[Row
         sides[run.side].append(run.run_id)
     cuts = cut_sides(session, sides, claim.metric, claim.at, claim.budget, [], planned=True)
     figure = figure_of(list(cuts.values()), claim.metric, claim.at, None, ALPHA)
-    figure.set_figwidth(drawing.WIDTH_IN)
+    figure.set_figwidth(WIDTH_IN)
     means = {method: mean_curve(cut, ALPHA) for method, cut in cuts.items() if cut.used}
     return [figure], [
         {"method": method, claim.at: x, "mean": y, "low": low, "high": high, "seeds": mean.seeds}
@@ -92,7 +93,7 @@ def _search(state: StudyState) -> list[Figure]:
     if not any(search.best for search in state.searches.values()):
         return []
     claim = state.plan.study.claim
-    figure, [axes] = drawing.panels(1, 1, 3.0, "")
+    figure, [axes] = panels(1, 1, 3.0, "")
     for number, (method, search) in enumerate(state.searches.items()):
         style = drawing.series_style(number)
         leading = [(trial.spent, trial.best) for trial in search.trials if trial.best is not None]

@@ -14,6 +14,7 @@ from trainledger.queries.leaves.studies.report.figures import (
     grouped,
     sql_of,
 )
+from trainledger.queries.leaves.studies.report.plots import grid_of, heat_map, panels
 from trainledger.queries.presentation import drawing
 from trainledger.queries.presentation.drawing import label
 
@@ -67,7 +68,7 @@ def _by_resource(arms: list[Row]) -> list[Row]:
 
 def _by_length(rows: list[Row]) -> Figure:
     by_scale, arms = grouped(rows, "m"), sorted(grouped(rows, "arm"), key=str)
-    figure, axes = drawing.panels(len(by_scale), 3, 2.9, "", sharey=True)
+    figure, axes = panels(len(by_scale), 3, 2.9, "", sharey=True)
     for each, (m, same) in zip(axes, by_scale.items(), strict=True):
         if fit := [row["length"] for row in same if row["partition"] == "fit"]:
             each.axvspan(0.5, max(fit) + 0.5, color="#eeeeee")
@@ -86,16 +87,16 @@ def _by_length(rows: list[Row]) -> Figure:
 
 def _tests(rows: list[Row]) -> Figure:
     arms = list(grouped(rows, "arm"))
-    shares = drawing.grid_of(
+    shares = grid_of(
         [row | {"share": row["passes"] / row["trials"]} for row in rows],
         "arm",
         "test",
         "share",
         (arms, _TESTS),
     )
-    figure, (axes,) = drawing.panels(1, 1, 0.3 * len(arms), "")
+    figure, (axes,) = panels(1, 1, 0.3 * len(arms), "")
     texts = [[f"{share:.1%}" for share in own] for own in shares]
-    drawing.heat_map(axes, shares, texts, arms, [test.replace("_", " ") for test in _TESTS], (0, 1), "Blues")
+    heat_map(axes, shares, texts, arms, [test.replace("_", " ") for test in _TESTS], (0, 1), "Blues")
     return figure
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainledger.ledger.events.runs import Attempt
-from trainledger.ledger.store.columns import Index
+from trainledger.ledger.leaves.studies.columns import Index
 from trainledger.replay.judge.differences import is_compared, unequal_rows
 from trainledger.replay.records.catalogue import Row
 from trainledger.replay.records.history import SEQ_BITS

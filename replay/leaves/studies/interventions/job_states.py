@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
-from trainledger.ledger.hooks.state_files import read_tensor
+from trainledger.ledger.leaves.states.state_files import read_tensor
 from trainledger.ledger.messages.errors import BadInput, LedgerError
 from trainledger.replay.audits.matching import Matching
 from trainledger.replay.audits.spans import unusable_state

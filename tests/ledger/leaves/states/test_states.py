@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 import trainledger as tl
 from tests.replay.spans import Killed
 from trainledger.ledger.hooks import states
-from trainledger.ledger.hooks.state_files import StateFiles
+from trainledger.ledger.leaves.states.state_files import StateFiles
 
 
 def kept_and_read(run, ask, value):

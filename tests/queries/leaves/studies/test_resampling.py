@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
-from trainledger.queries.statistics import resampling
+from trainledger.queries.leaves.studies.inference import resampling
 
 
 def t_statistic(values, axis=-1):

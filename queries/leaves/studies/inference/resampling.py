@@ -7,15 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainledger.ledger.encoding import keyed
+from trainledger.queries.statistics.intervals import Floats, t_quantile
 
-WANTED_SEEDS = 10
 EXACT_UP_TO_SEEDS = 12
 DRAWS = 10_000
 
 _CHUNK_CONTRASTS = 256
 _TIE = 1e-9  # Patterns that differ only by rounding are ties, and count against the contrast.
-
-Floats = NDArray[np.float64]
 
 
 class Inference(NamedTuple):
@@ -82,10 +80,3 @@ def holm(statistics: Floats, counts: NDArray[np.int64] | Floats, alpha: float) -
     p_adjusted = np.empty_like(p)
     p_adjusted[order] = np.minimum(1, np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1)))
     return Inference(p, p_adjusted, t_quantile(alpha / len(p), counts), t_quantile(alpha, counts))
-
-
-def t_quantile(alpha: float, counts: NDArray[np.int64] | Floats | int) -> Floats:
-    """The two-sided critical value for the mean of so many seeds."""
-    from scipy.special import stdtrit
-
-    return np.asarray(-stdtrit(np.asarray(counts) - 1, alpha / 2))

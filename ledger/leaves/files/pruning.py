@@ -13,9 +13,10 @@ import msgspec
 from trainledger.ledger.messages.errors import BadInput, WriteFailed
 from trainledger.ledger.messages.run_ids import find_run
 from trainledger.ledger.store.attempts import attempts_in, run_rows
+from trainledger.ledger.store.disk import DRAFT_PREFIX
 from trainledger.ledger.store.folder import BLOBS, refuse_published
 from trainledger.ledger.store.holdings import Holding, by_run, holdings
-from trainledger.ledger.store.large_blobs import DRAFT_PREFIX, stored_blobs
+from trainledger.ledger.store.large_blobs import stored_blobs
 from trainledger.ledger.store.reader import Folder, Ledger
 
 _ABANDONED_AFTER_NS = 24 * 3600 * 10**9

@@ -1,0 +1,1 @@
+"""The files that a ledger holds beside its events: fetching artifacts, and pruning those and kept states."""
