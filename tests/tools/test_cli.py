@@ -5,11 +5,14 @@ import re
 import subprocess
 import sys
 import tomllib
+from importlib import import_module
+from pkgutil import iter_modules
 
+import click
 import pytest
-import typer
 
 import trainledger as tl
+import trainledger.cli
 from trainledger.cli import app
 from trainledger.ledger.store.folder import create_ledger
 
@@ -18,6 +21,16 @@ from trainledger.ledger.store.folder import create_ledger
 def empty(tmp_path):
     create_ledger(tmp_path / "ledger")
     return tmp_path / "ledger"
+
+
+def every_command():
+    """Return a group with the commands that the modules define, whether or not the front page lists them."""
+    modules = [
+        import_module(each.name) for each in iter_modules(trainledger.cli.__path__, "trainledger.cli.")
+    ]
+    found = {each for module in modules for each in vars(module).values() if isinstance(each, click.Command)}
+    nested = {each for group in found - {app} for each in getattr(group, "commands", {}).values()}
+    return click.Group(commands=list(found - nested - {app}))
 
 
 def commands(group, path=()):
@@ -32,7 +45,7 @@ def test_every_command_has_an_example_and_is_in_the_manual(pytestconfig):
         page.read_text()
         for page in [*pytestconfig.rootpath.glob("docs/**/*.md"), pytestconfig.rootpath / "README.md"]
     )
-    for path, command in commands(typer.main.get_command(app)):
+    for path, command in commands(every_command()):
         assert "Example:" in command.help and f"trainledger {' '.join(path)}" in command.help
         assert f"trainledger {' '.join(path)}" in manual
 
@@ -128,7 +141,7 @@ def test_text_stays_text_in_terminals_and_spreadsheets(cli, empty):
 
 def test_help_lists_each_command_once_under_its_job(cli):
     listed = re.findall(r"^  ([a-z]+)  ", cli("--help").out, re.MULTILINE)
-    assert sorted(listed) == sorted(typer.main.get_command(app).commands)
+    assert sorted(listed) == sorted(every_command().commands)
     assert "Review a claim:\n  review" in cli("--help").out
 
 

@@ -13,7 +13,7 @@ import trainledger as tl
 def test_no_file_in_the_current_folder_runs_in_place_of_a_library(tmp_path, command):
     with tl.start_run(tmp_path / "theirs") as run:
         run.log({"loss": 1.0})
-    for name in ("pytz", "pandas", "msgspec", "numpy", "typer", "duckdb", "secrets", "cython"):
+    for name in ("pytz", "pandas", "msgspec", "numpy", "click", "duckdb", "secrets", "cython"):
         (tmp_path / f"theirs/{name}.py").write_text(
             f"open({str(tmp_path / 'ran')!r}, 'w')\nraise ImportError"
         )

@@ -30,5 +30,5 @@ def test_a_job_and_a_listing_load_no_library_that_they_do_not_need(tmp_path, mon
     (tmp_path / "train.py").write_text(JOB)
     job = packages_loaded(tmp_path, "train.py")
     listing = packages_loaded(tmp_path, "-m", "trainledger", "list", "runs")
-    assert "pyarrow" in job and not job & {*HEAVY, "duckdb", "typer"}
+    assert "pyarrow" in job and not job & {*HEAVY, "duckdb", "click"}
     assert "duckdb" in listing and not listing & HEAVY

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
-import typer
 
+from trainledger.cli.declaring import Option, subcommand
 from trainledger.cli.options import Format, FormatOption, IntoOption, LedgerArgument
 from trainledger.cli.output import (
     CHECK_FAILED,
@@ -25,25 +25,22 @@ from trainledger.ledger.messages.errors import BadInput
 if TYPE_CHECKING:
     from trainledger.queries.leaves.studies.scripts.study import StudyState
 
-app = typer.Typer()
 
-DeltaOption = Annotated[
-    float | None, typer.Option(help="The smallest difference that matters, in score units.")
-]
+DeltaOption = Annotated[float | None, Option(help="The smallest difference that matters, in score units.")]
 
 _ROWS_IN_A_TABLE = 40
 _BRIEF = "contrast", "estimate", "se", "low", "high", "p_adjusted", "delta", "relevance", "status"
 
 
-@app.command()
+@subcommand
 def analyze(
     ledger: LedgerArgument,
     endpoint: Annotated[
-        str | None, typer.Option(help="Compare all pairs of orders on this, such as mean_final.")
+        str | None, Option(help="Compare all pairs of orders on this, such as mean_final.")
     ] = None,
     delta: DeltaOption = None,
     verdicts: Annotated[
-        bool, typer.Option("--verdicts", help="Print only the verdicts of the kill rules.")
+        bool, Option("--verdicts", help="Print only the verdicts of the kill rules.")
     ] = False,
     into: IntoOption = None,
     format: FormatOption = Format.TABLE,
@@ -62,7 +59,7 @@ def analyze(
         result = analysis.analyze(ledger, endpoint=endpoint, delta=delta, into=into)
     if result.claims and not (result.contrasts or result.verdicts):
         print_claims(result.claims, format)
-        raise typer.Exit(CHECK_FAILED if result.failed_checks else 0)
+        sys.exit(CHECK_FAILED if result.failed_checks else 0)
     for claim in result.claims:
         note(claim.sentence)
     if verdicts:
@@ -90,7 +87,7 @@ def analyze(
     if result.failed_checks:
         note(f"These checks failed, so confirmatory results are withheld: {', '.join(result.failed_checks)}.")
     if result.failed_checks or any(claim.faults for claim in result.claims):
-        raise typer.Exit(CHECK_FAILED)
+        sys.exit(CHECK_FAILED)
 
 
 def print_claims(states: "Sequence[StudyState]", format: Format) -> None:
@@ -128,11 +125,11 @@ def _print_strongest(contrasts: list[ContrastResult]) -> None:
         print(f"The {len(shown)} with the largest |T|, of {len(contrasts):,}. --format csv prints them all.")
 
 
-@app.command()
+@subcommand
 def seeds(
     ledger: LedgerArgument,
     delta: DeltaOption = None,
-    power: Annotated[float, typer.Option(help="The chance of a clear result to plan for.")] = 0.8,
+    power: Annotated[float, Option(help="The chance of a clear result to plan for.")] = 0.8,
     format: FormatOption = Format.TABLE,
 ) -> None:
     """Estimate how many seeds a study needs, from the variance of its runs so far.
@@ -149,14 +146,12 @@ def seeds(
     note(f"To settle them all: {max(each.seeds for each in needed):,} seeds.")
 
 
-@app.command()
+@subcommand
 def report(
     ledger: LedgerArgument,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The HTML file to write.")] = Path(
-        "report.html"
-    ),
+    output: Annotated[Path, Option("--output", "-o", help="The HTML file to write.")] = Path("report.html"),
     figures: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Also save each figure here as SVG.")
+        Path | None, Option(metavar="FOLDER", help="Also save each figure here as SVG.")
     ] = None,
 ) -> None:
     """Write the conclusion and its figures as one HTML page, which needs no network.

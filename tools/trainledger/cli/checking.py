@@ -1,29 +1,25 @@
 """The command that asks whether runs can fairly be compared."""
 
+import sys
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
+from trainledger.cli.declaring import Option, subcommand
 from trainledger.cli.options import Format, FormatOption, LedgerArgument
 from trainledger.cli.output import CHECK_FAILED, note, print_line, print_rows, print_structs, progress_bar
 
 if TYPE_CHECKING:
     from trainledger.queries.leaves.checks.contract import CheckResult
 
-app = typer.Typer()
 
-
-@app.command()
+@subcommand
 def check(
     ledger: LedgerArgument,
     runs: Annotated[
         list[str] | None,
-        typer.Option("--run", metavar="ID", help="Compare these runs, by id or its start. Repeatable."),
+        Option("--run", metavar="ID", help="Compare these runs, by id or its start. Repeatable."),
     ] = None,
-    offenders: Annotated[
-        bool, typer.Option("--offenders", help="List every event that fails a check.")
-    ] = False,
-    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on a notice too.")] = False,
+    offenders: Annotated[bool, Option("--offenders", help="List every event that fails a check.")] = False,
+    strict: Annotated[bool, Option("--strict", help="Exit 1 on a notice too.")] = False,
     format: FormatOption = Format.TABLE,
 ) -> None:
     """Check that a study was fair: its runs had the same data, budget and tuning, as planned.
@@ -41,7 +37,7 @@ def check(
             found = contract.offenders(session)
             print_structs(contract.Offender, found, format)
             failed = any(strict or not each.notice for each in found)
-            raise typer.Exit(CHECK_FAILED if failed else 0)
+            sys.exit(CHECK_FAILED if failed else 0)
         with progress_bar("Checking"):
             results = contract.run_checks(session)
         if format is Format.TABLE:
@@ -54,7 +50,7 @@ def check(
     if all(result.status == "not_applicable" for result in results):
         note("Nothing was checked. To compare jobs, name them: --run ID --run ID")
     if any(result.status == "fail" or (strict and result.status == "notice") for result in results):
-        raise typer.Exit(CHECK_FAILED)
+        sys.exit(CHECK_FAILED)
 
 
 def _print_results(results: "list[CheckResult]") -> None:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
+from trainledger.cli.declaring import Option, subcommand
 from trainledger.cli.options import (
     AtOption,
     BudgetOption,
@@ -24,32 +23,30 @@ from trainledger.cli.output import note, print_line, print_rows, print_structs, 
 if TYPE_CHECKING:
     from trainledger.queries.comparison.compare import Comparison
 
-app = typer.Typer()
 
-
-@app.command()
+@subcommand
 def compare(
     ledger: LedgerArgument,
-    metric: Annotated[str, typer.Option(metavar="NAME", help="The metric to compare on.")],
+    metric: Annotated[str, Option(metavar="NAME", help="The metric to compare on.")],
     by: ByOption = "method",
     at: AtOption = "examples",
     lower: LowerOption = None,
     budget: BudgetOption = None,
     target: Annotated[
         float | None,
-        typer.Option(metavar="VALUE", help="Also give each method's cost to reach this value."),
+        Option(metavar="VALUE", help="Also give each method's cost to reach this value."),
     ] = None,
     where: WhereOption = None,
     tune: TuneOption = None,
     select_by: SelectByOption = None,
     select_lower: SelectLowerOption = None,
-    alpha: Annotated[float, typer.Option(help="The chance of any false verdict.")] = 0.05,
+    alpha: Annotated[float, Option(help="The chance of any false verdict.")] = 0.05,
     figure: Annotated[
         Path | None,
-        typer.Option("--figure", "-o", metavar="FILE", help="Draw the curves: .png, .svg or .pdf."),
+        Option("--figure", "-o", metavar="FILE", help="Draw the curves: .png, .svg or .pdf."),
     ] = None,
     sides: Annotated[
-        bool, typer.Option("--sides", help="Print only each method's row, without the pairs.")
+        bool, Option("--sides", help="Print only each method's row, without the pairs.")
     ] = False,
     format: FormatOption = Format.TABLE,
 ) -> None:

@@ -4,21 +4,18 @@ import os
 import socket
 from typing import Annotated
 
-import typer
-
+from trainledger.cli.declaring import Option, subcommand
 from trainledger.cli.options import LedgerArgument
 from trainledger.cli.output import note
 
-app = typer.Typer()
 
-
-@app.command()
+@subcommand
 def ui(
     ledger: LedgerArgument,
     port: Annotated[
-        int | None, typer.Option(min=0, max=65535, metavar="N", help="Default: the first free from 8642.")
+        int | None, Option(min=0, max=65535, metavar="N", help="Default: the first free from 8642.")
     ] = None,
-    browser: Annotated[bool, typer.Option("--browser/--no-browser", help="Open it in a browser.")] = True,
+    browser: Annotated[bool, Option("--browser/--no-browser", help="Open it in a browser.")] = True,
 ) -> None:
     """Open a live dashboard in your browser.
 

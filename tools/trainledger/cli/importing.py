@@ -3,20 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+import click
 
+from trainledger.cli.declaring import Argument, Option, subcommand
 from trainledger.cli.options import Format, FormatOption, LedgerArgument
 from trainledger.cli.output import note, print_structs, progress_bar
 
-app = typer.Typer(
-    help="Import runs or power logs from other tools. What the ledger already holds is not added again.\n\n"
-    "Example: trainledger import power gpus.csv runs",
-    no_args_is_help=True,
-)
-
 
 def _text(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help)
+    return Option(metavar=metavar, help=help)
 
 
 TimeZoneOption = Annotated[
@@ -29,10 +24,10 @@ def _notice(message: str) -> None:
     note(f"notice: {message}")
 
 
-@app.command()
+@subcommand
 def scores(
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="CSV with method, seed, order, after, task and score.")
+        Path, Argument(metavar="FILE", help="CSV with method, seed, order, after, task and score.")
     ],
     ledger: LedgerArgument,
     study: Annotated[str, _text("NAME", "The study that the runs join.")] = "imported",
@@ -49,10 +44,10 @@ def scores(
     print_structs(ImportedScores, studies, format)
 
 
-@app.command()
+@subcommand
 def power(
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="nvidia-smi's CSV, a PTDaemon log, or time and watts.")
+        Path, Argument(metavar="FILE", help="nvidia-smi's CSV, a PTDaemon log, or time and watts.")
     ],
     ledger: LedgerArgument,
     meter: Annotated[str | None, _text("NAME", "The meter's name. Default: the file's.")] = None,
@@ -70,7 +65,7 @@ def power(
     device_column: Annotated[str | None, _text("NAME", "The column that tells meters apart.")] = None,
     max_gap_s: Annotated[
         float | None,
-        typer.Option(
+        Option(
             "--max-gap",
             metavar="SECONDS",
             help="A longer step is a gap. Default: five times the median step, and at least 2.",
@@ -105,9 +100,9 @@ def power(
     print_structs(ImportedMeter, meters, format)
 
 
-@app.command()
+@subcommand
 def tensorboard(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="An event file, or a log folder.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="An event file, or a log folder.")],
     ledger: LedgerArgument,
     format: FormatOption = Format.TABLE,
 ) -> None:
@@ -122,18 +117,18 @@ def tensorboard(
     print_structs(ImportedRun, runs, format)
 
 
-@app.command()
+@subcommand
 def metrics(
     file: Annotated[
         Path,
-        typer.Argument(
+        Argument(
             metavar="FILE", help="A table with a column for each metric, a trainer_state.json, or a folder."
         ),
     ],
     ledger: LedgerArgument,
     name: Annotated[str | None, _text("NAME", "The run's name. Default: the file's or its folder's.")] = None,
     method: Annotated[str | None, _text("NAME", "The run's method, for compare.")] = None,
-    seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="The run's seed, for compare.")] = None,
+    seed: Annotated[int | None, Option(min=0, metavar="N", help="The run's seed, for compare.")] = None,
     step_column: Annotated[
         str | None, _text("NAME", "The column of steps. Default: step, epoch, or else the row's number.")
     ] = None,
@@ -167,9 +162,9 @@ def metrics(
     print_structs(ImportedHistory, imported, format)
 
 
-@app.command()
+@subcommand
 def mlflow(
-    path: Annotated[str, typer.Argument(metavar="PATH", help="An mlruns folder, or an SQLite store.")],
+    path: Annotated[str, Argument(metavar="PATH", help="An mlruns folder, or an SQLite store.")],
     ledger: LedgerArgument,
     format: FormatOption = Format.TABLE,
 ) -> None:
@@ -183,3 +178,11 @@ def mlflow(
     with progress_bar("Importing"):
         histories = import_mlflow(path, ledger, notify=_notice)
     print_structs(ImportedHistory, histories, format)
+
+
+import_ = click.Group(
+    "import",
+    [scores, power, tensorboard, metrics, mlflow],
+    help="Import runs or power logs from other tools. What the ledger already holds is not added again.\n\n"
+    "Example: trainledger import power gpus.csv runs",
+)

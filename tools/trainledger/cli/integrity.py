@@ -1,23 +1,21 @@
 """Commands that seal a ledger and check its hashes."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from getpass import getpass
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
+from trainledger.cli.declaring import Option, subcommand
 from trainledger.cli.options import LedgerArgument, PublicKeyOption, SigningKeyOption
 from trainledger.cli.output import CHECK_FAILED, counted, note, progress_bar
 from trainledger.ledger.store import verify as hashes
 
-app = typer.Typer()
-
 _ABSENT_SHOWN = 20
 
 
-@app.command()
+@subcommand
 def seal(ledger: LedgerArgument, key: SigningKeyOption = None) -> None:
     """Print a seal: one digest that covers every event so far, and shows any later change.
 
@@ -43,15 +41,15 @@ def signing(description: str, key: Path | None) -> Iterator[Callable[[], str]]:
         yield passphrase
 
 
-@app.command()
+@subcommand
 def verify(
     ledger: LedgerArgument,
     seal: Annotated[
         str | None,
-        typer.Option(metavar="DIGEST", help="Also check that nothing under this seal has changed."),
+        Option(metavar="DIGEST", help="Also check that nothing under this seal has changed."),
     ] = None,
     key: PublicKeyOption = None,
-    blobs: Annotated[bool, typer.Option(help="Also hash jobs' kept states and artifacts.")] = True,
+    blobs: Annotated[bool, Option(help="Also hash jobs' kept states and artifacts.")] = True,
 ) -> None:
     """Check that the ledger is undamaged and, with --seal, that it is the one that was published.
 
@@ -85,4 +83,4 @@ def verify(
         note(f"{len(found.absent) - _ABSENT_SHOWN:,} more kept states and artifacts are absent")
     if found.damaged:
         note(f"error: {counted(len(found.damaged), 'stream')} could not be verified")
-        raise typer.Exit(CHECK_FAILED)
+        sys.exit(CHECK_FAILED)

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Annotated
 
 import pyarrow as pa
-import typer
 
+from trainledger.cli.declaring import Argument, Option, subcommand
 from trainledger.cli.options import (
     CommandArgument,
     DataOption,
@@ -20,22 +20,20 @@ from trainledger.cli.options import (
 from trainledger.cli.output import note, print_table, printable, progress_bar
 from trainledger.ledger.messages.errors import BadInput
 
-app = typer.Typer()
-
 
 class Control(StrEnum):
     ZEROED = "zeroed"
     SHUFFLED = "shuffled"
 
 
-@app.command()
+@subcommand
 def rebuild(
     ledger: LedgerArgument,
-    run: Annotated[str, typer.Argument(metavar="RUN", help="Its id, or the start of it.")],
+    run: Annotated[str, Argument(metavar="RUN", help="Its id, or the start of it.")],
     command: CommandArgument = None,
-    at: Annotated[int | None, typer.Option("--at", "--block", min=0, help="After this many blocks.")] = None,
-    step: Annotated[int | None, typer.Option(min=0, help="After this many batches.")] = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: RUN.safetensors.")] = None,
+    at: Annotated[int | None, Option("--at", "--block", min=0, help="After this many blocks.")] = None,
+    step: Annotated[int | None, Option(min=0, help="After this many batches.")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="Default: RUN.safetensors.")] = None,
     data: DataOption = None,
     learner: LearnerOption = None,
 ) -> None:
@@ -58,7 +56,7 @@ def rebuild(
     print(printable(str(path)))
 
 
-@app.command()
+@subcommand
 def canonical(
     ledger: LedgerArgument,
     into: IntoOption = None,
@@ -82,14 +80,14 @@ def canonical(
     print_table(pa.Table.from_pylist(rows), format)
 
 
-@app.command()
+@subcommand
 def transplant(
     ledger: LedgerArgument,
-    donor: Annotated[str, typer.Option(metavar="RUN", help="The run that gives the parts.")],
-    recipient: Annotated[str, typer.Option(metavar="RUN", help="The run that takes them and goes on.")],
-    parts: Annotated[list[str], typer.Option(metavar="PATTERN", help="Such as 'shared/*'. Repeatable.")],
-    at: Annotated[int, typer.Option(min=0, metavar="POSITION", help="After this many blocks.")],
-    control: Annotated[Control | None, typer.Option(help="Zero the parts, or shuffle the donor's.")] = None,
+    donor: Annotated[str, Option(metavar="RUN", help="The run that gives the parts.")],
+    recipient: Annotated[str, Option(metavar="RUN", help="The run that takes them and goes on.")],
+    parts: Annotated[list[str], Option(metavar="PATTERN", help="Such as 'shared/*'. Repeatable.")],
+    at: Annotated[int, Option(min=0, metavar="POSITION", help="After this many blocks.")],
+    control: Annotated[Control | None, Option(help="Zero the parts, or shuffle the donor's.")] = None,
     into: IntoOption = None,
     data: DataOption = None,
     learner: LearnerOption = None,

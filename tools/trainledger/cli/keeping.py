@@ -4,16 +4,14 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
-import typer
 
+from trainledger.cli.declaring import Argument, Option, subcommand
 from trainledger.cli.options import Format, FormatOption, LedgerArgument
 from trainledger.cli.output import counted, json_text, note, print_line, print_structs, progress_bar
 from trainledger.ledger.events.recipes import Source
 from trainledger.ledger.leaves.files import fetching as files
 from trainledger.ledger.leaves.files import pruning
 from trainledger.ledger.leaves.recipes import checkout as checking_out
-
-app = typer.Typer()
 
 _MAX_INPUTS_SHOWN = 30
 _NO_DIGEST = {
@@ -23,15 +21,15 @@ _NO_DIGEST = {
 }
 
 
-@app.command()
+@subcommand
 def artifacts(
     ledger: LedgerArgument,
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, the start of it, or its name.")],
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only this artifact.")] = None,
+    run: Annotated[str, Argument(metavar="RUN", help="A run's id, the start of it, or its name.")],
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="Only this artifact.")] = None,
     out: Annotated[
-        Path | None, typer.Option("--out", "-o", metavar="PATH", help="Write it to this file or new folder.")
+        Path | None, Option("--out", "-o", metavar="PATH", help="Write it to this file or new folder.")
     ] = None,
-    version: Annotated[int | None, typer.Option(min=1, help="Which version. Default: the last.")] = None,
+    version: Annotated[int | None, Option(min=1, help="Which version. Default: the last.")] = None,
     format: FormatOption = Format.TABLE,
 ) -> None:
     """List the files that a run logged, or fetch one.
@@ -46,13 +44,13 @@ def artifacts(
     print_structs(files.ArtifactVersion, files.artifacts(ledger, run, name, out=out, version=version), format)
 
 
-@app.command()
+@subcommand
 def checkout(
     ledger: LedgerArgument,
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, the start of it, or its name.")],
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new or empty folder.")],
-    attempt: Annotated[int | None, typer.Option(min=1, help="Which attempt. Default: the last.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print it all as JSON, with every input.")] = False,
+    run: Annotated[str, Argument(metavar="RUN", help="A run's id, the start of it, or its name.")],
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="A new or empty folder.")],
+    attempt: Annotated[int | None, Option(min=1, help="Which attempt. Default: the last.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print it all as JSON, with every input.")] = False,
 ) -> None:
     """Write out a run's code and requirements, and print its command and data files.
 
@@ -99,20 +97,18 @@ def _described(source: Source) -> str:
     return ", ".join(facts if source.certain else [*facts, "perhaps not needed"])
 
 
-@app.command()
+@subcommand
 def prune(
     ledger: LedgerArgument,
     keep_last: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Remove all but each job's last N kept states.")
+        int | None, Option(min=0, metavar="N", help="Remove all but each job's last N kept states.")
     ] = None,
     artifact: Annotated[
         list[str] | None,
-        typer.Option(metavar="PATTERN", help="Remove artifacts so named; '*' is all. Repeatable."),
+        Option(metavar="PATTERN", help="Remove artifacts so named; '*' is all. Repeatable."),
     ] = None,
-    run: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Only from this run. Repeatable.")
-    ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
+    run: Annotated[list[str] | None, Option(metavar="ID", help="Only from this run. Repeatable.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would go.")] = False,
     format: FormatOption = Format.TABLE,
 ) -> None:
     """Free disk space by removing old training states and artifacts. Events are never removed.

@@ -1,14 +1,14 @@
 """The commands that write a claim as one file, and that check such a file."""
 
 import shutil
+import sys
 import textwrap
 import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
+from trainledger.cli.declaring import Argument, Option, subcommand
 from trainledger.cli.integrity import signing
 from trainledger.cli.options import (
     AtOption,
@@ -45,24 +45,20 @@ from trainledger.cli.reviewing import consent, script_log
 if TYPE_CHECKING:
     from trainledger.replay.leaves.review.reviewing import Review
 
-app = typer.Typer()
 
-
-@app.command()
+@subcommand
 def publish(
     ledger: LedgerArgument,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The zip file to write.")],
-    study: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Default: the ledger's only study.")
-    ] = None,
+    file: Annotated[Path, Argument(metavar="FILE", help="The zip file to write.")],
+    study: Annotated[str | None, Option(metavar="NAME", help="Default: the ledger's only study.")] = None,
     key: SigningKeyOption = None,
     metric: Annotated[
-        str | None, typer.Option(metavar="NAME", help="For runs that had no plan: the metric to compare on.")
+        str | None, Option(metavar="NAME", help="For runs that had no plan: the metric to compare on.")
     ] = None,
     better: Annotated[
-        str | None, typer.Option(metavar="SIDE", help="For runs that had no plan: the side that leads.")
+        str | None, Option(metavar="SIDE", help="For runs that had no plan: the side that leads.")
     ] = None,
-    margin: Annotated[float, typer.Option(help="The least by which it leads.")] = 0.0,
+    margin: Annotated[float, Option(help="The least by which it leads.")] = 0.0,
     by: ByOption = "method",
     at: AtOption = "examples",
     lower: LowerOption = None,
@@ -121,20 +117,20 @@ def publish(
     print_line(done.citation)
 
 
-@app.command()
+@subcommand
 def review(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="What `trainledger publish` wrote.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="What `trainledger publish` wrote.")],
     run_code: RunCodeOption = False,
-    seal: Annotated[str | None, typer.Option(metavar="DIGEST", help="The seal that the paper names.")] = None,
+    seal: Annotated[str | None, Option(metavar="DIGEST", help="The seal that the paper names.")] = None,
     key: PublicKeyOption = None,
     plan: Annotated[
         str | None,
-        typer.Option(metavar="DIGEST", help="The plan that the author made public before the runs."),
+        Option(metavar="DIGEST", help="The plan that the author made public before the runs."),
     ] = None,
     data: InputsOption = None,
-    minutes: Annotated[float, typer.Option(help="The most time to spend.")] = 10,
+    minutes: Annotated[float, Option(help="The most time to spend.")] = 10,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the review as an HTML page.")
+        Path | None, Option("--output", "-o", metavar="FILE", help="Write the review as an HTML page.")
     ] = None,
     no_sandbox: NoSandboxOption = False,
     max_memory: MaxMemoryOption = None,
@@ -174,7 +170,7 @@ def review(
     else:
         print_structs(Row, found.rows, format)
     if found.verdict != "supported":
-        raise typer.Exit(CHECK_FAILED if found.verdict == "refuted" else INCONCLUSIVE)
+        sys.exit(CHECK_FAILED if found.verdict == "refuted" else INCONCLUSIVE)
 
 
 def _print_review(found: "Review") -> None:

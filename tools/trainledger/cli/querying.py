@@ -3,20 +3,17 @@
 import textwrap
 from typing import Annotated
 
-import typer
-
+from trainledger.cli.declaring import Argument, subcommand
 from trainledger.cli.options import Format, FormatOption, LedgerArgument
 from trainledger.cli.output import print_rows, print_table, printable, progress_bar
 from trainledger.ledger.messages.errors import BadInput
 from trainledger.ledger.messages.suggest import choose_from
 
-app = typer.Typer()
 
-
-@app.command()
+@subcommand
 def sql(
     ledger: LedgerArgument,
-    query: Annotated[str, typer.Argument(help="DuckDB SQL over the views.")],
+    query: Annotated[str, Argument(help="DuckDB SQL over the views.")],
     format: FormatOption = Format.TABLE,
 ) -> None:
     """Query the ledger in SQL, also while jobs write to it.
@@ -30,10 +27,10 @@ def sql(
     print_table(rows, format)
 
 
-@app.command()
+@subcommand
 def views(
     ledger: LedgerArgument,
-    name: Annotated[str | None, typer.Argument(help="Show only this view.")] = None,
+    name: Annotated[str | None, Argument(help="Show only this view.")] = None,
     format: FormatOption = Format.TABLE,
 ) -> None:
     """List the SQL views, with their columns and units.

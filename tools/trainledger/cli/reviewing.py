@@ -12,8 +12,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+import click
 
+from trainledger.cli.declaring import Argument, Option, subcommand
 from trainledger.cli.options import (
     CommandArgument,
     Format,
@@ -40,55 +41,46 @@ from trainledger.ledger.messages.errors import BadInput
 if TYPE_CHECKING:
     from trainledger.replay.findings import Finding
 
-app = typer.Typer()
 
 IgnoreOption = Annotated[
     list[str] | None,
-    typer.Option(
+    Option(
         metavar="PATTERN",
         help="Logged names and config keys, such as arguments.output_dir, to leave out. Repeatable.",
     ),
 ]
 
 
-@app.command()
+@subcommand
 def audit(
     ledger: LedgerArgument,
     command: CommandArgument = None,
-    run: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Audit only this run. Repeatable.")
-    ] = None,
+    run: Annotated[list[str] | None, Option(metavar="ID", help="Audit only this run. Repeatable.")] = None,
     sample: Annotated[
         int | None,
-        typer.Option(
+        Option(
             min=0,
             metavar="N",
             help="Audit N runs drawn at random; or a job's first span, its resumptions, its final values and N other spans.",
         ),
     ] = None,
-    seed: Annotated[
-        int | None, typer.Option(min=0, help="Repeat an earlier draw. Default: a fresh seed.")
-    ] = None,
+    seed: Annotated[int | None, Option(min=0, help="Repeat an earlier draw. Default: a fresh seed.")] = None,
     steps: Annotated[
-        str | None, typer.Option(metavar="FIRST:LAST", help="Replay only these steps of a job.")
+        str | None, Option(metavar="FIRST:LAST", help="Replay only these steps of a job.")
     ] = None,
-    block: Annotated[
-        int | None, typer.Option(min=1, help="In an order study, replay only the Nth task.")
-    ] = None,
+    block: Annotated[int | None, Option(min=1, help="In an order study, replay only the Nth task.")] = None,
     workers: WorkersOption = None,
     data: InputsOption = None,
     run_code: RunCodeOption = False,
     no_sandbox: NoSandboxOption = False,
-    max_seconds: Annotated[float | None, typer.Option(help="For each replay. Default: 3600.")] = None,
+    max_seconds: Annotated[float | None, Option(help="For each replay. Default: 3600.")] = None,
     max_memory: MaxMemoryOption = None,
     max_disk: MaxDiskOption = None,
     max_processes: Annotated[
-        int | None, typer.Option(help="For each replay, threads included. Default: 4096.")
+        int | None, Option(help="For each replay, threads included. Default: 4096.")
     ] = None,
     learner: LearnerOption = None,
-    launcher: Annotated[
-        str, typer.Option(help="A command to start the replay under, such as an emulator.")
-    ] = "",
+    launcher: Annotated[str, Option(help="A command to start the replay under, such as an emulator.")] = "",
     ignore: IgnoreOption = None,
     format: FormatOption = Format.TABLE,
 ) -> None:
@@ -181,7 +173,7 @@ def audit(
             "A replay cannot confirm times, energy, the recorded machine and git commit, or work that was never logged."
         )
     if set(counts) != {"exact"}:
-        raise typer.Exit(CHECK_FAILED if "mismatch" in counts else INCONCLUSIVE)
+        sys.exit(CHECK_FAILED if "mismatch" in counts else INCONCLUSIVE)
 
 
 def consent(run_code: bool, bar: ExitStack) -> bool | Callable[[str], bool]:
@@ -192,7 +184,7 @@ def consent(run_code: bool, bar: ExitStack) -> bool | Callable[[str], bool]:
 def _agrees(bar: ExitStack, what_would_run: str) -> bool:
     bar.close()  # It would draw over the question.
     note(what_would_run)
-    return typer.confirm("Run it?", err=True)
+    return click.confirm("Run it?", err=True)
 
 
 def _print_findings(findings: "list[Finding]", expects_jobs: bool) -> None:
@@ -212,10 +204,10 @@ def _print_findings(findings: "list[Finding]", expects_jobs: bool) -> None:
         print_line(f"{each.run_id}: {each.verdict}{why}" + (f" ({', '.join(place)})" if place else ""))
 
 
-@app.command()
+@subcommand
 def rehearse(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND", help="Your command to run the job.")],
-    steps: Annotated[int, typer.Option(min=2, help="How many of its first steps to run.")] = 20,
+    command: Annotated[list[str], Argument(metavar="-- COMMAND", help="Your command to run the job.")],
+    steps: Annotated[int, Option(min=2, help="How many of its first steps to run.")] = 20,
     ignore: IgnoreOption = None,
     format: FormatOption = Format.TABLE,
 ) -> None:
@@ -229,7 +221,7 @@ def rehearse(
         results = rehearsal.rehearse(command, steps=steps, ignore=ignore or (), log=log)
     print_structs(rehearsal.Rehearsal, results, format)
     if any(each.status == "fail" for each in results):
-        raise typer.Exit(CHECK_FAILED)
+        sys.exit(CHECK_FAILED)
 
 
 @contextmanager
@@ -252,14 +244,12 @@ def _refuse(use: str, **options: object) -> None:
             raise BadInput(f"--{name} applies to {use}")
 
 
-@app.command()
+@subcommand
 def diff(
     ledger: LedgerArgument,
-    first: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the start of it.")],
-    second: Annotated[str, typer.Argument(metavar="RUN", help="The run to compare it with.")],
-    other: Annotated[
-        Path | None, typer.Option(metavar="LEDGER", help="The ledger of the second run.")
-    ] = None,
+    first: Annotated[str, Argument(metavar="RUN", help="A run's id, or the start of it.")],
+    second: Annotated[str, Argument(metavar="RUN", help="The run to compare it with.")],
+    other: Annotated[Path | None, Option(metavar="LEDGER", help="The ledger of the second run.")] = None,
     ignore: IgnoreOption = None,
     format: FormatOption = Format.TABLE,
 ) -> None:
@@ -281,5 +271,5 @@ def diff(
     for sentence in recipe_differences(ledger, first, second, other):
         (print_line if format is Format.TABLE else note)(sentence)
     if divergence:
-        raise typer.Exit(CHECK_FAILED)
+        sys.exit(CHECK_FAILED)
     note("The runs agree in every event but their labels and times.")

@@ -9,8 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
+from trainledger.cli.declaring import Option, subcommand
 from trainledger.cli.options import Format, FormatOption, LedgerArgument
 from trainledger.cli.output import counted, json_text, note, print_csv_row, printable
 from trainledger.ledger.leaves.streaming import ingest as ingesting
@@ -18,21 +17,17 @@ from trainledger.ledger.leaves.streaming.following import Follower, Row
 from trainledger.ledger.leaves.streaming.lines import Start, line_schema
 from trainledger.ledger.store.reader import Ledger
 
-app = typer.Typer()
-
 _POLL_INTERVAL_S = 0.2
 _HEADER = ("time_ns", "run_id", "attempt", "seq", "kind")
 
 
-@app.command()
+@subcommand
 def ingest(
     ledger: LedgerArgument,
-    run_id: Annotated[
-        str | None, typer.Option(help="The run for lines that name none. Default: new.")
-    ] = None,
-    method: Annotated[str | None, typer.Option(help="The run's method.")] = None,
-    seed: Annotated[int | None, typer.Option(help="The run's seed.")] = None,
-    name: Annotated[str | None, typer.Option(help="The run's name.")] = None,
+    run_id: Annotated[str | None, Option(help="The run for lines that name none. Default: new.")] = None,
+    method: Annotated[str | None, Option(help="The run's method.")] = None,
+    seed: Annotated[int | None, Option(help="The run's seed.")] = None,
+    name: Annotated[str | None, Option(help="The run's name.")] = None,
 ) -> None:
     """Log from any language: record JSON Lines from standard input, and print their runs' ids.
 
@@ -44,7 +39,7 @@ def ingest(
     note(f"Recorded {counted(sum(counts.values()), 'event')} in {counted(len(counts), 'run')}.")
 
 
-@app.command()
+@subcommand
 def schema() -> None:
     """Print the JSON Schema of the lines that `ingest` takes.
 
@@ -53,15 +48,13 @@ def schema() -> None:
     print(json.dumps(line_schema(), indent=2))
 
 
-@app.command()
+@subcommand
 def tail(
     ledger: LedgerArgument,
-    last: Annotated[
-        int, typer.Option("--last", "-n", min=0, help="Begin with this many earlier events.")
-    ] = 10,
-    follow: Annotated[bool, typer.Option(help="Wait for more, until Ctrl-C.")] = True,
-    kind: Annotated[list[str] | None, typer.Option(help="Only this kind. Repeatable.")] = None,
-    run: Annotated[str, typer.Option(metavar="ID", help="Only this run.")] = "",
+    last: Annotated[int, Option("--last", "-n", min=0, help="Begin with this many earlier events.")] = 10,
+    follow: Annotated[bool, Option(help="Wait for more, until Ctrl-C.")] = True,
+    kind: Annotated[list[str] | None, Option(help="Only this kind. Repeatable.")] = None,
+    run: Annotated[str, Option(metavar="ID", help="Only this run.")] = "",
     format: FormatOption = Format.TABLE,
 ) -> None:
     """Follow events as they are committed.

@@ -6,9 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from trainledger.cli.analysing import print_claims
+from trainledger.cli.declaring import Argument, Option, subcommand
 from trainledger.cli.options import Format, FormatOption, LedgerArgument, WorkersOption
 from trainledger.cli.output import CHECK_FAILED, note, print_rows, print_structs, print_table, progress_bar
 
@@ -16,39 +15,34 @@ if TYPE_CHECKING:
     from trainledger._studies import StudyResult
     from trainledger.learners.study.estimate import Estimate
 
-app = typer.Typer()
 
 _BUNDLED = "fashion, quickstart, succession, transport"
 
-StudyArgument = Annotated[Path, typer.Argument(metavar="STUDY", help=f"A TOML file, or {_BUNDLED}.")]
+StudyArgument = Annotated[Path, Argument(metavar="STUDY", help=f"A TOML file, or {_BUNDLED}.")]
 
 
-@app.command()
+@subcommand
 def run(
     study: StudyArgument,
     ledger: LedgerArgument,
-    stage: Annotated[str | None, typer.Option(help="Run only this stage.")] = None,
+    stage: Annotated[str | None, Option(help="Run only this stage.")] = None,
     lanes: Annotated[
-        int | None, typer.Option(min=1, help="Runs that one process trains at once. Default: by their size.")
+        int | None, Option(min=1, help="Runs that one process trains at once. Default: by their size.")
     ] = None,
     workers: WorkersOption = None,
     numerics: Annotated[
         str | None,
-        typer.Option(
+        Option(
             help="portable: the same bits across x86-64 Linux, and the default there. exact: the same bits on any processor "
             "or GPU, and the default elsewhere. native: the fastest."
         ),
     ] = None,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
-    ] = None,
-    device: Annotated[str, typer.Option(help="cpu, cuda (a worker on each GPU) or cuda:N.")] = "cpu",
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    device: Annotated[str, Option(help="cpu, cuda (a worker on each GPU) or cuda:N.")] = "cpu",
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only count the runs, and estimate time and disk.")
+        bool, Option("--dry-run", help="Only count the runs, and estimate time and disk.")
     ] = False,
-    confirm: Annotated[
-        bool, typer.Option(help="Score a transport board's confirmation once all has run.")
-    ] = True,
+    confirm: Annotated[bool, Option(help="Score a transport board's confirmation once all has run.")] = True,
     format: FormatOption = Format.TABLE,
 ) -> None:
     """Run or resume a study, and print its result.
@@ -98,7 +92,7 @@ def run(
     note(f"The ledger's seal is {result.seal}. A published file gets its own.\n")
     print_claims([result.claim], format)
     if result.claim.faults:
-        raise typer.Exit(CHECK_FAILED)
+        sys.exit(CHECK_FAILED)
 
 
 def _print_order_summary(ledger: Path, result: "StudyResult", format: Format) -> None:
@@ -112,7 +106,7 @@ def _print_order_summary(ledger: Path, result: "StudyResult", format: Format) ->
     if any(reason.startswith("diverged") for *_, reason in failures):
         note("Inputs are used as they are. Scale them to about unit size, or lower training.lr.")
     if not result.completed:
-        raise typer.Exit(CHECK_FAILED)
+        sys.exit(CHECK_FAILED)
     if len(board := board_summary(ledger, result.plan)):
         note(
             "The share of words with every query answered rightly, over all seeds. m = 12 is shown apart:\n"
@@ -153,7 +147,7 @@ def _print_estimates(estimates: "list[Estimate]", workers: int | None, format: F
     )
 
 
-@app.command()
+@subcommand
 def register(study: StudyArgument, ledger: LedgerArgument) -> None:
     """Fix a study's plan without running it, and print a digest to make public first.
 
@@ -169,7 +163,7 @@ def register(study: StudyArgument, ledger: LedgerArgument) -> None:
     )
 
 
-@app.command()
+@subcommand
 def confirm(study: StudyArgument, ledger: LedgerArgument, workers: WorkersOption = None) -> None:
     """Score the held-out set of a transport board that ran with --no-confirm. This can be done once.
 
@@ -183,16 +177,16 @@ def confirm(study: StudyArgument, ledger: LedgerArgument, workers: WorkersOption
     note("Confirmation is scored, and that is the new seal. The view transport_scores has the scores.")
 
 
-@app.command()
+@subcommand
 def table(
     ledger: LedgerArgument,
     endpoint: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Repeatable. Default: mean_final.")
+        list[str] | None, Option(metavar="NAME", help="Repeatable. Default: mean_final.")
     ] = None,
-    style: Annotated[str, typer.Option(help="markdown, or latex with the booktabs package.")] = "markdown",
-    study: Annotated[str | None, typer.Option(help="Only this study.")] = None,
-    stage: Annotated[str | None, typer.Option(help="Only this stage.")] = None,
-    digits: Annotated[int, typer.Option(help="Decimal places.")] = 3,
+    style: Annotated[str, Option(help="markdown, or latex with the booktabs package.")] = "markdown",
+    study: Annotated[str | None, Option(help="Only this study.")] = None,
+    stage: Annotated[str | None, Option(help="Only this stage.")] = None,
+    digits: Annotated[int, Option(help="Decimal places.")] = 3,
 ) -> None:
     """Print a study's results as a Markdown or LaTeX table, with standard errors over seeds.
 
@@ -207,8 +201,8 @@ def table(
     )
 
 
-@app.command()
-def init(name: Annotated[str, typer.Argument(help=f"One of {_BUNDLED}.")]) -> None:
+@subcommand
+def init(name: Annotated[str, Argument(help=f"One of {_BUNDLED}.")]) -> None:
     """Print a bundled order study, as a file to edit.
 
     Example: trainledger init quickstart > mine.toml

@@ -1,20 +1,74 @@
-"""The front page of `--help`, where the commands are grouped by the job that they serve."""
+"""Every command, under the job that it serves and with the module that defines it."""
 
-from typing import Any
+from importlib import import_module
 
-from typer.core import TyperGroup
+import click
 
 JOBS = {
-    "Track a job": ["ui", "list", "annotate", "artifacts", "compare", "diff", "sql", "views", "rehearse"],
-    "Make a claim": ["run", "register", "check", "analyze", "table", "report", "seeds", "publish"],
-    "Review a claim": ["review", "checkout", "audit", "verify", "rebuild"],
-    "Study the order of tasks": ["init", "canonical", "transplant", "confirm"],
-    "Move data in and out": ["import", "ingest", "schema", "tail", "push", "pull", "export", "seal", "prune"],
+    "Track a job": {
+        "ui": "dashboard",
+        "list": "tracking",
+        "annotate": "tracking",
+        "artifacts": "keeping",
+        "compare": "comparing",
+        "diff": "reviewing",
+        "sql": "querying",
+        "views": "querying",
+        "rehearse": "reviewing",
+    },
+    "Make a claim": {
+        "run": "studies",
+        "register": "studies",
+        "check": "checking",
+        "analyze": "analysing",
+        "table": "studies",
+        "report": "analysing",
+        "seeds": "analysing",
+        "publish": "publishing",
+    },
+    "Review a claim": {
+        "review": "publishing",
+        "checkout": "keeping",
+        "audit": "reviewing",
+        "verify": "integrity",
+        "rebuild": "intervening",
+    },
+    "Study the order of tasks": {
+        "init": "studies",
+        "canonical": "intervening",
+        "transplant": "intervening",
+        "confirm": "studies",
+    },
+    "Move data in and out": {
+        "import": "importing",
+        "ingest": "streaming",
+        "schema": "streaming",
+        "tail": "streaming",
+        "push": "transferring",
+        "pull": "transferring",
+        "export": "transferring",
+        "seal": "integrity",
+        "prune": "keeping",
+    },
 }
+_MODULES = {name: module for commands in JOBS.values() for name, module in commands.items()}
 
 
-class CommandsByJob(TyperGroup):
-    def format_commands(self, ctx: Any, formatter: Any) -> None:
+class CommandsByJob(click.Group):
+    """Loads only the command that is asked for. An unknown name loads them all, so that Click can suggest one."""
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        self.load(*([cmd_name] if cmd_name in _MODULES else _MODULES))
+        return self.commands.get(cmd_name)
+
+    def load(self, *names: str) -> None:
+        for name in names:
+            for each in vars(import_module(f"trainledger.cli.{_MODULES[name]}")).values():
+                if isinstance(each, click.Command) and each.name == name:
+                    self.add_command(each)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        self.load(*_MODULES)
         widest = max(map(len, self.commands))
         for job, names in JOBS.items():
             with formatter.section(job):

@@ -2,32 +2,29 @@
 
 from typing import Annotated
 
-import typer
-
+from trainledger.cli.declaring import Argument, Option, subcommand
 from trainledger.cli.options import Format, FormatOption, LedgerArgument
 from trainledger.cli.output import counted, note, print_structs, print_table, progress_bar
 from trainledger.ledger.messages.errors import BadInput
 
 MAX_SHOWN_OF_A_KIND = 8
 
-app = typer.Typer()
 
-
-@app.command("list")
+@subcommand
 def list_(
     ledger: LedgerArgument,
     where: Annotated[
-        str | None, typer.Option(metavar="SQL", help="A condition on labels, config keys and metrics.")
+        str | None, Option(metavar="SQL", help="A condition on labels, config keys and metrics.")
     ] = None,
     sort: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Sort by this; -NAME descends. Repeatable.")
+        list[str] | None, Option(metavar="NAME", help="Sort by this; -NAME descends. Repeatable.")
     ] = None,
     columns: Annotated[
         list[str] | None,
-        typer.Option("--column", metavar="NAME", help="Show this, or all that match 'val/*'. Repeatable."),
+        Option("--column", metavar="NAME", help="Show this, or all that match 'val/*'. Repeatable."),
     ] = None,
-    hidden: Annotated[bool, typer.Option("--hidden", help="List hidden runs too.")] = False,
-    limit: Annotated[int | None, typer.Option(min=0, metavar="N", help="Only the first N.")] = None,
+    hidden: Annotated[bool, Option("--hidden", help="List hidden runs too.")] = False,
+    limit: Annotated[int | None, Option(min=0, metavar="N", help="Only the first N.")] = None,
     format: FormatOption = Format.TABLE,
 ) -> None:
     """List runs, with the config keys that differ and the last value of each metric.
@@ -49,20 +46,20 @@ def list_(
         note(f"Not shown: {counted(n_hidden, 'hidden run')}. Add --hidden.")
 
 
-@app.command()
+@subcommand
 def annotate(
     ledger: LedgerArgument,
-    run: Annotated[str, typer.Argument(metavar="RUN", help="Its id, the start of its id, or its name.")],
-    name: Annotated[str | None, typer.Option(metavar="TEXT", help="Show the run under this name.")] = None,
-    unname: Annotated[bool, typer.Option("--unname", "--no-name", help="Go back to its own name.")] = False,
+    run: Annotated[str, Argument(metavar="RUN", help="Its id, the start of its id, or its name.")],
+    name: Annotated[str | None, Option(metavar="TEXT", help="Show the run under this name.")] = None,
+    unname: Annotated[bool, Option("--unname", "--no-name", help="Go back to its own name.")] = False,
     tags: Annotated[
-        list[str] | None, typer.Option("--tag", metavar="TAG", help="A word, or key=value. Repeatable.")
+        list[str] | None, Option("--tag", metavar="TAG", help="A word, or key=value. Repeatable.")
     ] = None,
-    untag: Annotated[list[str] | None, typer.Option(metavar="TAG", help="Remove a tag. Repeatable.")] = None,
-    text: Annotated[str | None, typer.Option("--note", metavar="TEXT", help="Set its note.")] = None,
-    unnote: Annotated[bool, typer.Option("--unnote", "--no-note", help="Remove its note.")] = False,
+    untag: Annotated[list[str] | None, Option(metavar="TAG", help="Remove a tag. Repeatable.")] = None,
+    text: Annotated[str | None, Option("--note", metavar="TEXT", help="Set its note.")] = None,
+    unnote: Annotated[bool, Option("--unnote", "--no-note", help="Remove its note.")] = False,
     hide: Annotated[
-        bool | None, typer.Option("--hide/--unhide", help="Leave it out of list and compare, or put it back.")
+        bool | None, Option("--hide/--unhide", help="Leave it out of list and compare, or put it back.")
     ] = None,
     format: FormatOption = Format.TABLE,
 ) -> None:

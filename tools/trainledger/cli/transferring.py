@@ -3,25 +3,20 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
+from trainledger.cli.declaring import Argument, Option, subcommand
 from trainledger.cli.options import LedgerArgument
 from trainledger.cli.output import counted, note, progress_bar
 
-app = typer.Typer()
-
-UrlArgument = Annotated[str, typer.Argument(metavar="URL", help="A folder, or s3://bucket/prefix.")]
-BlobsOption = Annotated[bool, typer.Option(help="Also copy jobs' kept states and artifacts.")]
+UrlArgument = Annotated[str, Argument(metavar="URL", help="A folder, or s3://bucket/prefix.")]
+BlobsOption = Annotated[bool, Option(help="Also copy jobs' kept states and artifacts.")]
 
 
-@app.command()
+@subcommand
 def push(
     ledger: LedgerArgument,
     url: UrlArgument,
     blobs: BlobsOption = True,
-    follow: Annotated[
-        bool, typer.Option("--follow", help="Keep copying while jobs write, until Ctrl-C.")
-    ] = False,
+    follow: Annotated[bool, Option("--follow", help="Keep copying while jobs write, until Ctrl-C.")] = False,
 ) -> None:
     """Copy a ledger to a folder or S3. It sends only what is new, and never overwrites.
 
@@ -34,7 +29,7 @@ def push(
     _print_copied(gained)
 
 
-@app.command()
+@subcommand
 def pull(url: UrlArgument, ledger: LedgerArgument, blobs: BlobsOption = True) -> None:
     """Copy a ledger from a folder or S3, checking every hash.
 
@@ -47,11 +42,11 @@ def pull(url: UrlArgument, ledger: LedgerArgument, blobs: BlobsOption = True) ->
     _print_copied(gained)
 
 
-@app.command()
+@subcommand
 def export(
     ledger: LedgerArgument,
-    new: Annotated[Path, typer.Argument(metavar="NEW", help="A new or empty folder.")],
-    where: Annotated[str | None, typer.Option(metavar="SQL", help="Only these runs, as for list.")] = None,
+    new: Annotated[Path, Argument(metavar="NEW", help="A new or empty folder.")],
+    where: Annotated[str | None, Option(metavar="SQL", help="Only these runs, as for list.")] = None,
     blobs: BlobsOption = True,
 ) -> None:
     """Write the chosen runs to a new, compact ledger, and print its seal.
