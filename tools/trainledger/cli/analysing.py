@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     from trainledger.queries.leaves.studies.scripts.study import StudyState
 
 
-DeltaOption = Annotated[float | None, Option(help="The smallest difference that matters, in score units.")]
+DeltaOption = Annotated[
+    float | None, Option(help="The smallest difference that matters, in the metric's own unit.")
+]
 
 _ROWS_IN_A_TABLE = 40
 _BRIEF = "contrast", "estimate", "se", "low", "high", "p_adjusted", "delta", "relevance", "status"
@@ -36,25 +38,35 @@ _BRIEF = "contrast", "estimate", "se", "low", "high", "p_adjusted", "delta", "re
 def analyze(
     ledger: LedgerArgument,
     endpoint: Annotated[
-        str | None, Option(help="Compare all pairs of orders on this, such as mean_final.")
+        str | None,
+        Option(help="In an order study, compare all pairs of orders on this result, such as mean_final."),
     ] = None,
     delta: DeltaOption = None,
     verdicts: Annotated[
-        bool, Option("--verdicts", help="Print only the verdicts of the kill rules.")
+        bool,
+        Option(
+            "--verdicts",
+            help="In an order study, print only the tests that could refute its claim (the kill rules).",
+        ),
     ] = False,
     into: IntoOption = None,
     format: FormatOption = Format.TABLE,
 ) -> None:
     """Print a study's verdict, and the tests behind it.
 
-    For an order study, it tests the differences between orders and methods, and records the results.
+    For a study of your script, it prints each method's result and whether the claim is supported. For an order
+    study, it tests the differences between orders and methods, and records the results in the ledger.
+
+    Example: trainledger analyze runs
 
     Example: trainledger analyze demo --endpoint mean_final --delta 0.02
     """
     from trainledger.queries.leaves.studies.inference import analysis
 
     if verdicts and endpoint:
-        raise BadInput("the kill rules judge the registered family, so --verdicts takes no --endpoint")
+        raise BadInput(
+            "the kill rules use only the tests in the study's plan, so --verdicts takes no --endpoint"
+        )
     with progress_bar("Analysing"):
         result = analysis.analyze(ledger, endpoint=endpoint, delta=delta, into=into)
     if result.claims and not (result.contrasts or result.verdicts):
@@ -82,7 +94,8 @@ def analyze(
     for label, number in Counter(each.label for each in result.contrasts).items():
         note(f"{number:,} {label} contrasts, under seal {result.seal}.")
     note(
-        "The intervals are simultaneous, and they alone decide. Sign flips assume symmetric null differences."
+        "The confidence intervals hold for all contrasts at once, and they decide the verdicts. The test "
+        "assumes that noise is symmetric."
     )
     if result.failed_checks:
         note(f"These checks failed, so confirmatory results are withheld: {', '.join(result.failed_checks)}.")
@@ -100,7 +113,12 @@ def print_claims(states: "Sequence[StudyState]", format: Format) -> None:
     for number, state in enumerate(states):
         if format is Format.TABLE:
             rows, claim = method_rows(state), state.plan.study.claim
-            names = {"mean": claim.metric, "search_cost": f"search_{claim.at}"}
+            names = {
+                "mean": claim.metric,
+                "settings": "best_setting",
+                "trials": "settings_tried",
+                "search_cost": f"tuning_{claim.at}",
+            }
             if len(states) > 1:
                 print_line(f"{state.name}:")
             print_rows(
@@ -122,19 +140,23 @@ def _print_strongest(contrasts: list[ContrastResult]) -> None:
     names = ("study", "stage", *_BRIEF) if several else _BRIEF
     print_rows(names, [[getattr(each, name) for name in names] for each in shown], Format.TABLE)
     if len(shown) < len(contrasts):
-        print(f"The {len(shown)} with the largest |T|, of {len(contrasts):,}. --format csv prints them all.")
+        print(
+            f"These are the {len(shown)} contrasts with the largest t statistics, of {len(contrasts):,}. "
+            "--format csv prints them all."
+        )
 
 
 @subcommand
 def seeds(
     ledger: LedgerArgument,
     delta: DeltaOption = None,
-    power: Annotated[float, Option(help="The chance of a clear result to plan for.")] = 0.8,
+    power: Annotated[float, Option(help="The statistical power to plan for.")] = 0.8,
     format: FormatOption = Format.TABLE,
 ) -> None:
     """Estimate how many seeds a study needs, from the variance of its runs so far.
 
-    For a claim, --delta is the true lead to plan for, and --power the chance that it is supported.
+    For a study of your script, --delta is the true lead that you expect, and --power is the chance that you
+    want of showing it.
 
     Example: trainledger seeds demo --delta 0.02
     """
@@ -143,7 +165,7 @@ def seeds(
     with progress_bar("Analysing"):
         needed = seeds_needed(ledger, delta=delta, power=power)
     print_structs(SeedsNeeded, needed, format)
-    note(f"To settle them all: {max(each.seeds for each in needed):,} seeds.")
+    note(f"To settle every comparison, use {max(each.seeds for each in needed):,} seeds.")
 
 
 @subcommand
@@ -154,7 +176,7 @@ def report(
         Path | None, Option(metavar="FOLDER", help="Also save each figure here as SVG.")
     ] = None,
 ) -> None:
-    """Write the conclusion and its figures as one HTML page, which needs no network.
+    """Write a study's conclusion and figures as one self-contained HTML page.
 
     Example: trainledger report demo -o report.html
     """

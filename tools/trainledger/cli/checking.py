@@ -16,17 +16,26 @@ def check(
     ledger: LedgerArgument,
     runs: Annotated[
         list[str] | None,
-        Option("--run", metavar="ID", help="Compare these runs, by id or its start. Repeatable."),
+        Option(
+            "--run",
+            metavar="ID",
+            help="Check only these runs, against each other. The start of an id is enough. Repeatable.",
+        ),
     ] = None,
     offenders: Annotated[bool, Option("--offenders", help="List every event that fails a check.")] = False,
-    strict: Annotated[bool, Option("--strict", help="Exit 1 on a notice too.")] = False,
+    strict: Annotated[
+        bool, Option("--strict", help="Exit with 1 on a notice too, and not only on a failed check.")
+    ] = False,
     format: FormatOption = Format.TABLE,
 ) -> None:
     """Check that a study was fair: its runs had the same data, budget and tuning, as planned.
 
-    In any job it also points out repeated batches, ranks with the same data, and losses that are not finite.
+    In any job, it also looks for three common bugs: repeated batches, ranks that train on the same data, and
+    NaN losses.
 
-    Example: trainledger check runs --run 4f2a9c1e7b3d5a60 --run 91c07d3e5f8a2b46
+    Example: trainledger check runs
+
+    Example: trainledger check runs --run 4f2a --run 91c0
     """
     from trainledger.queries.engine.session import Session
     from trainledger.queries.leaves.checks import contract

@@ -40,17 +40,20 @@ def compare(
     tune: TuneOption = None,
     select_by: SelectByOption = None,
     select_lower: SelectLowerOption = None,
-    alpha: Annotated[float, Option(help="The chance of any false verdict.")] = 0.05,
+    alpha: Annotated[float, Option(help="The significance level, for all pairs of methods together.")] = 0.05,
     figure: Annotated[
         Path | None,
-        Option("--figure", "-o", metavar="FILE", help="Draw the curves: .png, .svg or .pdf."),
+        Option("--figure", "-o", metavar="FILE", help="Plot the curves to this file: .png, .svg or .pdf."),
     ] = None,
     sides: Annotated[
-        bool, Option("--sides", help="Print only each method's row, without the pairs.")
+        bool,
+        Option("--sides", help="Print only each method's mean, without the differences between methods."),
     ] = False,
     format: FormatOption = Format.TABLE,
 ) -> None:
-    """Say which method is better at equal cost, with intervals over seeds.
+    """Test which method is better at equal cost, with confidence intervals over seeds.
+
+    It takes each run's score at the same budget. A verdict needs at least five seeds for each method.
 
     Example: trainledger compare runs --by method --metric val/loss --at flops --figure curves.png
     """
@@ -102,7 +105,7 @@ def compare(
                 )
                 for search in found.searches
             ]
-            print_rows(["side", "best", "settings", "runs", f"search_{at}"], rows, format)
+            print_rows(["side", "best_setting", "settings_tried", "runs", f"tuning_{at}"], rows, format)
     for message in notices:
         note(f"notice: {message}")
 

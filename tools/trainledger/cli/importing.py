@@ -15,9 +15,12 @@ def _text(metavar: str, help: str) -> Any:
 
 
 TimeZoneOption = Annotated[
-    str | None, _text("ZONE", "UTC, +02:00 or Europe/Paris, for times with none. Default: local.")
+    str | None,
+    _text(
+        "ZONE", "The zone of times that have no offset, such as UTC, +02:00 or Europe/Paris. Default: local."
+    ),
 ]
-DateOrderOption = Annotated[str | None, _text("ORDER", "mdy, dmy or ymd, if the dates leave it open.")]
+DateOrderOption = Annotated[str | None, _text("ORDER", "mdy, dmy or ymd, if the dates are ambiguous.")]
 
 
 def _notice(message: str) -> None:
@@ -30,7 +33,7 @@ def scores(
         Path, Argument(metavar="FILE", help="CSV with method, seed, order, after, task and score.")
     ],
     ledger: LedgerArgument,
-    study: Annotated[str, _text("NAME", "The study that the runs join.")] = "imported",
+    study: Annotated[str, _text("NAME", "The name of the study to put the runs in.")] = "imported",
     format: FormatOption = Format.TABLE,
 ) -> None:
     """Import per-task scores of continual-learning runs, to analyse them as an order study.
@@ -54,7 +57,11 @@ def power(
     grade: Annotated[str | None, _text("NAME", "calibrated, uncalibrated or on_chip.")] = None,
     boundary: Annotated[str | None, _text("TEXT", "What the meter measures, such as 'whole host'.")] = None,
     calibration: Annotated[
-        str | None, _text("TEXT", "Its certificate or date. With --boundary, makes it calibrated.")
+        str | None,
+        _text(
+            "TEXT",
+            "The meter's calibration certificate or date. With --boundary, this marks it as calibrated.",
+        ),
     ] = None,
     host: Annotated[str | None, _text("NAME", "The host that it measures. Default: every host.")] = None,
     time_zone: TimeZoneOption = None,
@@ -68,12 +75,12 @@ def power(
         Option(
             "--max-gap",
             metavar="SECONDS",
-            help="A longer step is a gap. Default: five times the median step, and at least 2.",
+            help="A longer time between readings is a gap. Default: five times the median, and at least 2.",
         ),
     ] = None,
     format: FormatOption = Format.TABLE,
 ) -> None:
-    """Import a power meter's log. Views match it to runs by time.
+    """Import a power meter's log, to give the energy of the runs that it measured.
 
     Example: trainledger import power wall.csv runs --boundary "whole host" --calibration "certificate 4711"
     """

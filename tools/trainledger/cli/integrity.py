@@ -17,7 +17,9 @@ _ABSENT_SHOWN = 20
 
 @subcommand
 def seal(ledger: LedgerArgument, key: SigningKeyOption = None) -> None:
-    """Print a seal: one digest that covers every event so far, and shows any later change.
+    """Print one hash of everything in the ledger so far (a seal).
+
+    Publish it, and anyone can check with `verify --seal` that nothing has been changed or removed since.
 
     Example: trainledger seal demo --key ~/.ssh/id_ed25519 > demo.seal
     """
@@ -46,10 +48,13 @@ def verify(
     ledger: LedgerArgument,
     seal: Annotated[
         str | None,
-        Option(metavar="DIGEST", help="Also check that nothing under this seal has changed."),
+        Option(
+            metavar="HASH",
+            help="Also check the ledger against this hash, which `trainledger seal` printed for its author.",
+        ),
     ] = None,
     key: PublicKeyOption = None,
-    blobs: Annotated[bool, Option(help="Also hash jobs' kept states and artifacts.")] = True,
+    blobs: Annotated[bool, Option(help="Also check the checkpoints and artifacts.")] = True,
 ) -> None:
     """Check that the ledger is undamaged and, with --seal, that it is the one that was published.
 
@@ -80,7 +85,7 @@ def verify(
     for holding in found.absent[:_ABSENT_SHOWN]:
         note(f"{holding} is absent: pruned, or left out of this copy")
     if len(found.absent) > _ABSENT_SHOWN:
-        note(f"{len(found.absent) - _ABSENT_SHOWN:,} more kept states and artifacts are absent")
+        note(f"{len(found.absent) - _ABSENT_SHOWN:,} more checkpoints and artifacts are absent")
     if found.damaged:
         note(f"error: {counted(len(found.damaged), 'stream')} could not be verified")
         sys.exit(CHECK_FAILED)

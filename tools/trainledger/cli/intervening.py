@@ -29,15 +29,21 @@ class Control(StrEnum):
 @subcommand
 def rebuild(
     ledger: LedgerArgument,
-    run: Annotated[str, Argument(metavar="RUN", help="Its id, or the start of it.")],
+    run: Annotated[str, Argument(metavar="RUN", help="A run's id, or the start of it.")],
     command: CommandArgument = None,
-    at: Annotated[int | None, Option("--at", "--block", min=0, help="After this many blocks.")] = None,
-    step: Annotated[int | None, Option(min=0, help="After this many batches.")] = None,
-    output: Annotated[Path | None, Option("--output", "-o", help="Default: RUN.safetensors.")] = None,
+    at: Annotated[
+        int | None, Option("--at", "--block", min=0, help="In an order study, after this many tasks.")
+    ] = None,
+    step: Annotated[int | None, Option(min=0, help="After this many training steps.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="The file to write. Default: RUN.safetensors.")
+    ] = None,
     data: DataOption = None,
     learner: LearnerOption = None,
 ) -> None:
     """Write a run's weights as safetensors, from its end or from any step.
+
+    A job must have saved checkpoints. For a step between two of them, add the job's command after --.
 
     Example: trainledger rebuild demo 3f2a --at 2 -o state.safetensors
 
@@ -65,7 +71,9 @@ def canonical(
     learner: LearnerOption = None,
     format: FormatOption = Format.TABLE,
 ) -> None:
-    """Test whether an order effect remains when each task's weight changes are applied in name order.
+    """Test whether task order changes what is learned, or only the sequence of the same weight changes.
+
+    It applies each task's weight changes again in alphabetical order, and compares the final weights.
 
     Example: trainledger canonical demo
     """
@@ -76,24 +84,28 @@ def canonical(
             ledger, into=into, workers=workers, data=data or (), learners=learner or ()
         )
     if not rows:
-        raise BadInput(f"{ledger}: has no runs with an order, so nothing to control")
+        raise BadInput(f"{ledger}: has no runs with a task order, so there is nothing to test")
     print_table(pa.Table.from_pylist(rows), format)
 
 
 @subcommand
 def transplant(
     ledger: LedgerArgument,
-    donor: Annotated[str, Option(metavar="RUN", help="The run that gives the parts.")],
-    recipient: Annotated[str, Option(metavar="RUN", help="The run that takes them and goes on.")],
-    parts: Annotated[list[str], Option(metavar="PATTERN", help="Such as 'shared/*'. Repeatable.")],
-    at: Annotated[int, Option(min=0, metavar="POSITION", help="After this many blocks.")],
-    control: Annotated[Control | None, Option(help="Zero the parts, or shuffle the donor's.")] = None,
+    donor: Annotated[str, Option(metavar="RUN", help="The run to copy parts of the state from.")],
+    recipient: Annotated[str, Option(metavar="RUN", help="The run to copy them into, which then trains on.")],
+    parts: Annotated[
+        list[str], Option(metavar="PATTERN", help="The parts to copy, such as 'shared/*'. Repeatable.")
+    ],
+    at: Annotated[int, Option(min=0, metavar="POSITION", help="In an order study, after this many tasks.")],
+    control: Annotated[
+        Control | None, Option(help="As a control, set the parts to zero, or shuffle the donor's values.")
+    ] = None,
     into: IntoOption = None,
     data: DataOption = None,
     learner: LearnerOption = None,
     format: FormatOption = Format.TABLE,
 ) -> None:
-    """Copy parts of one run's state into another, train on, and record that as a new run.
+    """Copy parts of one run's weights into another, continue training, and record that as a new run.
 
     Example: trainledger transplant demo --donor 3f2a --recipient 9c41 --parts 'shared/*' --at 2
     """

@@ -49,10 +49,15 @@ def checkout(
     ledger: LedgerArgument,
     run: Annotated[str, Argument(metavar="RUN", help="A run's id, the start of it, or its name.")],
     folder: Annotated[Path, Argument(metavar="FOLDER", help="A new or empty folder.")],
-    attempt: Annotated[int | None, Option(min=1, help="Which attempt. Default: the last.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Print it all as JSON, with every input.")] = False,
+    attempt: Annotated[
+        int | None,
+        Option(min=1, help="For a job that was restarted, the code of its Nth start. Default: the last."),
+    ] = None,
+    as_json: Annotated[
+        bool, Option("--json", help="Print the details as JSON, with every data file.")
+    ] = False,
 ) -> None:
-    """Write out a run's code and requirements, and print its command and data files.
+    """Write a run's code and requirements to a folder, and print its command and data files.
 
     Example: trainledger checkout runs 3f9c code
     """
@@ -79,7 +84,7 @@ def checkout(
     if len(done.inputs) > _MAX_INPUTS_SHOWN:
         print_line(f"  and {len(done.inputs) - _MAX_INPUTS_SHOWN:,} more, which --json lists")
     for gap in done.gaps:
-        note(f"The recipe is incomplete: {gap}.")
+        note(f"The record of its code and data is incomplete: {gap}.")
     if done.attempts > 1:
         note(f"This is attempt {done.attempt} of {done.attempts}. Choose another with --attempt.")
 
@@ -90,7 +95,7 @@ def _described(source: Source) -> str:
     facts = [
         f"{counted(source.size_bytes or 0, 'byte')}, SHA-256 {source.digest}"
         if source.digest
-        else _NO_DIGEST.get(source.note or "", "no digest")
+        else _NO_DIGEST.get(source.note or "", "no hash")
     ]
     if source.repository:
         facts.append(f"from {source.repository}" + (f" at {source.revision}" if source.revision else ""))
@@ -101,17 +106,19 @@ def _described(source: Source) -> str:
 def prune(
     ledger: LedgerArgument,
     keep_last: Annotated[
-        int | None, Option(min=0, metavar="N", help="Remove all but each job's last N kept states.")
+        int | None, Option(min=0, metavar="N", help="Delete all but the last N checkpoints of each job.")
     ] = None,
     artifact: Annotated[
         list[str] | None,
-        Option(metavar="PATTERN", help="Remove artifacts so named; '*' is all. Repeatable."),
+        Option(
+            metavar="PATTERN", help="Delete the artifacts whose names match, or all with '*'. Repeatable."
+        ),
     ] = None,
     run: Annotated[list[str] | None, Option(metavar="ID", help="Only from this run. Repeatable.")] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would go.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be deleted.")] = False,
     format: FormatOption = Format.TABLE,
 ) -> None:
-    """Free disk space by removing old training states and artifacts. Events are never removed.
+    """Free disk space by deleting old checkpoints and artifacts. Logged values are never deleted.
 
     Example: trainledger prune runs --keep-last 2 --artifact 'samples-*'
     """
@@ -122,4 +129,4 @@ def prune(
     print_structs(pruning.Pruned, pruned, format)
     note(f"{'Would free' if dry_run else 'Freed'} {sum(each.freed_bytes for each in pruned):,} bytes.")
     if keep_last is None and not artifact:
-        note("Nothing was chosen, so only leftovers go. Choose with --keep-last or --artifact.")
+        note("Without --keep-last or --artifact, only leftover files are deleted.")

@@ -13,9 +13,13 @@ class Format(StrEnum):
     JSON = "json"
 
 
-LedgerArgument = Annotated[Path, Argument(metavar="LEDGER", help="The ledger's folder, or a published file.")]
-FormatOption = Annotated[Format, Option("--format", help="How to print rows.")]
-WorkersOption = Annotated[int | None, Option(min=1, help="Worker processes. Default: one for each core.")]
+LedgerArgument = Annotated[
+    Path, Argument(metavar="LEDGER", help="The folder that holds the runs, or a published zip file.")
+]
+FormatOption = Annotated[Format, Option("--format", help="The output format.")]
+WorkersOption = Annotated[
+    int | None, Option(min=1, help="The number of worker processes. Default: one for each core.")
+]
 DataOption = Annotated[
     list[Path] | None,
     Option("--data", metavar="FILE", help="A data file that is not in the ledger. Repeatable."),
@@ -25,7 +29,7 @@ LearnerOption = Annotated[
     Option(
         "--learner",
         metavar="MODULE:NAME",
-        help="A method, model or function that you trust to run. Repeatable.",
+        help="Allow an order study's own method, model or function to run. Read its code first. Repeatable.",
     ),
 ]
 IntoOption = Annotated[
@@ -36,52 +40,78 @@ ByOption = Annotated[
     str, Option(metavar="KEY", help="What to group runs by: method, a config key or a tag's key.")
 ]
 AtOption = Annotated[
-    str, Option(metavar="COST", help="examples, tokens, flops, updates, seconds, joules or steps.")
+    str,
+    Option(
+        metavar="COST",
+        help="The cost to hold equal: examples, tokens, flops, updates, seconds, joules or steps.",
+    ),
 ]
 LowerOption = Annotated[
     bool | None,
-    Option("--lower/--higher", help="Which is better. Default: as the metric's name tells."),
+    Option(
+        "--lower/--higher",
+        help="Whether a lower or a higher value is better. Default: judged from the metric's name.",
+    ),
 ]
 BudgetOption = Annotated[
-    float | None, Option(metavar="N", help="Compare at this cost. Default: the most that all reached.")
+    float | None,
+    Option(metavar="N", help="Compare at this cost. Default: the largest cost that every run reached."),
 ]
-WhereOption = Annotated[str | None, Option(metavar="SQL", help="Only these runs, as for list.")]
+WhereOption = Annotated[
+    str | None, Option(metavar="SQL", help="Only the runs that meet this condition, such as 'lr < 0.1'.")
+]
 TuneOption = Annotated[
     list[str] | None,
-    Option(metavar="KEY", help="Take each method at its best value of this. Repeatable."),
+    Option(
+        metavar="KEY",
+        help="Compare each method at its best value of this config key, such as lr. Repeatable.",
+    ),
 ]
 SelectByOption = Annotated[
-    str | None, Option(metavar="NAME", help="The metric that says which value is best.")
+    str | None, Option(metavar="NAME", help="The validation metric that picks the best value for --tune.")
 ]
 SelectLowerOption = Annotated[
-    bool | None, Option("--select-lower/--select-higher", help="Which is better, for that metric.")
+    bool | None,
+    Option(
+        "--select-lower/--select-higher", help="Whether a lower or a higher value of --select-by is better."
+    ),
 ]
 SigningKeyOption = Annotated[
     Path | None, Option(metavar="FILE", help="Sign it with this OpenSSH Ed25519 private key.")
 ]
 PublicKeyOption = Annotated[
     str | None,
-    Option(metavar="PUBLIC", help="Also check that this key, a file or its text, signed the seal."),
+    Option(
+        metavar="PUBLIC",
+        help="Also check the author's signature, with their public key (a file or its text).",
+    ),
 ]
 InputsOption = Annotated[
     list[Path] | None,
     Option(
-        metavar="PATH", help="A file or folder with data that the ledger lacks, found by digest. Repeatable."
+        metavar="PATH",
+        help="A data file that the runs read, or a folder of them. Files are matched by content. Repeatable.",
     ),
 ]
 RunCodeOption = Annotated[
-    bool, Option("--run-code", help="Replay jobs from the code that they recorded, in a sandbox.")
+    bool, Option("--run-code", help="Allow the author's recorded code to run, in a sandbox.")
 ]
 NoSandboxOption = Annotated[
     bool,
-    Option("--no-sandbox", help="Run that code with all your rights, where no sandbox can be had."),
+    Option(
+        "--no-sandbox",
+        help="Run that code with all your permissions. Use this only if the sandbox cannot start.",
+    ),
 ]
 MaxMemoryOption = Annotated[
-    float | None, Option(metavar="GIB", help="For each replay. Default: half of the machine's.")
+    float | None,
+    Option(metavar="GIB", help="The memory limit for each replay. Default: half of the machine's memory."),
 ]
-MaxDiskOption = Annotated[float | None, Option(metavar="GIB", help="For each replay. Default: 20.")]
+MaxDiskOption = Annotated[
+    float | None, Option(metavar="GIB", help="The disk limit for each replay. Default: 20.")
+]
 
 CommandArgument = Annotated[
     list[str] | None,
-    Argument(metavar="[-- COMMAND]", help="For an ordinary job: your command to run it."),
+    Argument(metavar="[-- COMMAND]", help="The command that runs your own copy of the job's script."),
 ]

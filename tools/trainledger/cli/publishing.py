@@ -50,15 +50,21 @@ if TYPE_CHECKING:
 def publish(
     ledger: LedgerArgument,
     file: Annotated[Path, Argument(metavar="FILE", help="The zip file to write.")],
-    study: Annotated[str | None, Option(metavar="NAME", help="Default: the ledger's only study.")] = None,
+    study: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The study to publish. Needed only if the ledger has several."),
+    ] = None,
     key: SigningKeyOption = None,
     metric: Annotated[
-        str | None, Option(metavar="NAME", help="For runs that had no plan: the metric to compare on.")
+        str | None, Option(metavar="NAME", help="For runs with no study file: the metric to compare on.")
     ] = None,
     better: Annotated[
-        str | None, Option(metavar="SIDE", help="For runs that had no plan: the side that leads.")
+        str | None,
+        Option(metavar="METHOD", help="For runs with no study file: the method that you claim is better."),
     ] = None,
-    margin: Annotated[float, Option(help="The least by which it leads.")] = 0.0,
+    margin: Annotated[
+        float, Option(help="For runs with no study file: claim a lead of more than this.")
+    ] = 0.0,
     by: ByOption = "method",
     at: AtOption = "examples",
     lower: LowerOption = None,
@@ -68,11 +74,15 @@ def publish(
     select_by: SelectByOption = None,
     select_lower: SelectLowerOption = None,
 ) -> None:
-    """Write a claim and all its runs as one sealed file, which a stranger can review.
+    """Write a claim, its runs and their code to one file, which anyone can review.
 
-    It prints a sentence to put in the paper.
+    It prints a sentence to put in your paper, with a hash that identifies the file (its seal). It also lists
+    the data files that a reviewer must get from you. For runs with no study file, state the claim with --metric
+    and --better, and the options of `compare`.
 
-    Example: trainledger publish runs paper.zip --study optimizers
+    Example: trainledger publish runs paper.zip
+
+    Example: trainledger publish runs paper.zip --metric test/loss --better muon --at flops
     """
     from trainledger.replay.leaves.review import publishing
 
@@ -98,11 +108,12 @@ def publish(
     note(f"{file} has {done.size_bytes / 1e6:,.1f} MB, and holds:")
     note(f"  {done.claim}")
     note(
-        f"  {counted(done.runs, 'run')}, of which {done.failed_runs:,} failed, and {counted(done.states, 'kept state')}."
+        f"  {counted(done.runs, 'run')}, of which {done.failed_runs:,} failed, and "
+        f"{counted(done.states, 'checkpoint')}."
     )
     for heading, names in {
-        "  These files of yours": done.files,
-        "A reviewer needs these files, which are not in it": done.inputs,
+        "  Your code and configs": done.files,
+        "A reviewer needs these data files, which are not included": done.inputs,
     }.items():
         if names:
             note(f"{heading}: {', '.join(names)}")
@@ -119,16 +130,20 @@ def publish(
 
 @subcommand
 def review(
-    file: Annotated[Path, Argument(metavar="FILE", help="What `trainledger publish` wrote.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="The zip file that `trainledger publish` wrote.")],
     run_code: RunCodeOption = False,
-    seal: Annotated[str | None, Option(metavar="DIGEST", help="The seal that the paper names.")] = None,
+    seal: Annotated[
+        str | None, Option(metavar="HASH", help="Check the file against this hash, which the paper gives.")
+    ] = None,
     key: PublicKeyOption = None,
     plan: Annotated[
         str | None,
-        Option(metavar="DIGEST", help="The plan that the author made public before the runs."),
+        Option(
+            metavar="HASH", help="Check the plan against this hash, which the author posted before the runs."
+        ),
     ] = None,
     data: InputsOption = None,
-    minutes: Annotated[float, Option(help="The most time to spend.")] = 10,
+    minutes: Annotated[float, Option(help="The time limit, in minutes.")] = 10,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="Write the review as an HTML page.")
     ] = None,
@@ -138,7 +153,10 @@ def review(
     learner: LearnerOption = None,
     format: FormatOption = Format.TABLE,
 ) -> None:
-    """Check a published claim. Exits 0 if it is supported, 1 if refuted, and 3 if inconclusive.
+    """Check a published claim: that the comparison was fair, and that its results reproduce.
+
+    With --run-code, it runs the author's training again in a sandbox. It exits with 0 if the claim is supported,
+    1 if it is refuted, and 3 if the review is inconclusive.
 
     Example: trainledger review paper.zip --run-code --data ~/corpora -o review.html
     """

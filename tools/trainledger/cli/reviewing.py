@@ -26,7 +26,6 @@ from trainledger.cli.options import (
     MaxMemoryOption,
     NoSandboxOption,
     RunCodeOption,
-    WorkersOption,
 )
 from trainledger.cli.output import (
     CHECK_FAILED,
@@ -46,7 +45,8 @@ IgnoreOption = Annotated[
     list[str] | None,
     Option(
         metavar="PATTERN",
-        help="Logged names and config keys, such as arguments.output_dir, to leave out. Repeatable.",
+        help="Do not compare the metrics and config keys that match, such as arguments.output_dir. "
+        "Repeatable.",
     ),
 ]
 
@@ -61,32 +61,47 @@ def audit(
         Option(
             min=0,
             metavar="N",
-            help="Audit N runs drawn at random; or a job's first span, its resumptions, its final values and N other spans.",
+            help="Audit N runs drawn at random. For one job, audit N random segments between its "
+            "checkpoints, as well as its start, its end and wherever it was resumed.",
         ),
     ] = None,
-    seed: Annotated[int | None, Option(min=0, help="Repeat an earlier draw. Default: a fresh seed.")] = None,
+    seed: Annotated[
+        int | None,
+        Option(min=0, help="The seed for --sample, to repeat an earlier draw. Default: a fresh seed."),
+    ] = None,
     steps: Annotated[
-        str | None, Option(metavar="FIRST:LAST", help="Replay only these steps of a job.")
+        str | None,
+        Option(metavar="FIRST:LAST", help="Replay only these steps of a job that saved checkpoints."),
     ] = None,
     block: Annotated[int | None, Option(min=1, help="In an order study, replay only the Nth task.")] = None,
-    workers: WorkersOption = None,
+    workers: Annotated[
+        int | None,
+        Option(
+            min=1,
+            help="How many replays to run at once. Default: one for a job, and one for each core for an order study.",
+        ),
+    ] = None,
     data: InputsOption = None,
     run_code: RunCodeOption = False,
     no_sandbox: NoSandboxOption = False,
-    max_seconds: Annotated[float | None, Option(help="For each replay. Default: 3600.")] = None,
+    max_seconds: Annotated[
+        float | None, Option(help="The time limit for each replay. Default: 3600.")
+    ] = None,
     max_memory: MaxMemoryOption = None,
     max_disk: MaxDiskOption = None,
     max_processes: Annotated[
-        int | None, Option(help="For each replay, threads included. Default: 4096.")
+        int | None, Option(help="The limit on processes and threads for each replay. Default: 4096.")
     ] = None,
     learner: LearnerOption = None,
     launcher: Annotated[str, Option(help="A command to start the replay under, such as an emulator.")] = "",
     ignore: IgnoreOption = None,
     format: FormatOption = Format.TABLE,
 ) -> None:
-    """Replay runs, and check that they give what the ledger records.
+    """Run recorded jobs again, and check that they give the recorded results.
 
-    Exits 0 if that is exact, 1 on a mismatch, and 3 otherwise. The ledger is only read.
+    Give --run-code to use the code that the jobs recorded, or your own command after --. An order study needs
+    neither. It exits with 0 if the results are identical, 1 if the record is false, and 3 if it cannot tell or
+    they agree only within a tolerance. The ledger is never changed.
 
     Example: trainledger audit demo --sample 12 --seed 7
 
@@ -118,7 +133,8 @@ def audit(
         _refuse("a --sample", seed=seed if sample is None else None)
         if run_code or no_sandbox or limits:
             raise BadInput(
-                "a command of your own runs with your rights, so it takes no --run-code, --no-sandbox or --max option"
+                "a command of your own runs outside the sandbox, so it takes no --run-code, --no-sandbox or "
+                "--max option"
             )
         if not run or len(run) > 1:
             raise BadInput(f"to audit a job by running {shlex.join(command)!r}, name that one job with --run")
@@ -135,7 +151,7 @@ def audit(
                     ignore=ignore or (),
                     launcher=words,
                     log=log,
-                    progress=lambda done, total: note(f"Done with {done:,} of {total:,} spans."),
+                    progress=lambda done, total: note(f"Replayed {done:,} of {total:,} segments."),
                 )
             ]
     else:
@@ -207,11 +223,13 @@ def _print_findings(findings: "list[Finding]", expects_jobs: bool) -> None:
 @subcommand
 def rehearse(
     command: Annotated[list[str], Argument(metavar="-- COMMAND", help="Your command to run the job.")],
-    steps: Annotated[int, Option(min=2, help="How many of its first steps to run.")] = 20,
+    steps: Annotated[int, Option(min=2, help="How many steps to run.")] = 20,
     ignore: IgnoreOption = None,
     format: FormatOption = Format.TABLE,
 ) -> None:
-    """Try a script's first steps, to learn whether it can be resumed and audited.
+    """Test whether a script is reproducible and resumes exactly, before you start a long job.
+
+    It runs the first steps twice, and once more from a checkpoint halfway through them.
 
     Example: trainledger rehearse --steps 20 -- python train.py
     """
@@ -249,13 +267,15 @@ def diff(
     ledger: LedgerArgument,
     first: Annotated[str, Argument(metavar="RUN", help="A run's id, or the start of it.")],
     second: Annotated[str, Argument(metavar="RUN", help="The run to compare it with.")],
-    other: Annotated[Path | None, Option(metavar="LEDGER", help="The ledger of the second run.")] = None,
+    other: Annotated[
+        Path | None, Option(metavar="LEDGER", help="The ledger of the second run, if it is in another.")
+    ] = None,
     ignore: IgnoreOption = None,
     format: FormatOption = Format.TABLE,
 ) -> None:
-    """Show the first step and tensor at which two runs differ. Exits 1 if they do.
+    """Show the first step and tensor at which two runs differ.
 
-    It also says which commands, files, versions and inputs differ.
+    It also lists differences in their commands, code, package versions and data. It exits with 1 if the runs differ.
 
     Example: trainledger diff runs 3f2a 9c41
     """
@@ -272,4 +292,4 @@ def diff(
         (print_line if format is Format.TABLE else note)(sentence)
     if divergence:
         sys.exit(CHECK_FAILED)
-    note("The runs agree in every event but their labels and times.")
+    note("The runs are identical, apart from their labels and times.")

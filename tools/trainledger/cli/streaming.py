@@ -24,7 +24,9 @@ _HEADER = ("time_ns", "run_id", "attempt", "seq", "kind")
 @subcommand
 def ingest(
     ledger: LedgerArgument,
-    run_id: Annotated[str | None, Option(help="The run for lines that name none. Default: new.")] = None,
+    run_id: Annotated[
+        str | None, Option(help="The run for lines that have no run_id. Default: a new run.")
+    ] = None,
     method: Annotated[str | None, Option(help="The run's method.")] = None,
     seed: Annotated[int | None, Option(help="The run's seed.")] = None,
     name: Annotated[str | None, Option(help="The run's name.")] = None,
@@ -51,13 +53,15 @@ def schema() -> None:
 @subcommand
 def tail(
     ledger: LedgerArgument,
-    last: Annotated[int, Option("--last", "-n", min=0, help="Begin with this many earlier events.")] = 10,
-    follow: Annotated[bool, Option(help="Wait for more, until Ctrl-C.")] = True,
-    kind: Annotated[list[str] | None, Option(help="Only this kind. Repeatable.")] = None,
+    last: Annotated[int, Option("--last", "-n", min=0, help="First print this many earlier events.")] = 10,
+    follow: Annotated[bool, Option(help="Wait for new events, until Ctrl-C.")] = True,
+    kind: Annotated[
+        list[str] | None, Option(help="Only this kind of event, such as scalars. Repeatable.")
+    ] = None,
     run: Annotated[str, Option(metavar="ID", help="Only this run.")] = "",
     format: FormatOption = Format.TABLE,
 ) -> None:
-    """Follow events as they are committed.
+    """Print logged values and other events as jobs write them.
 
     Example: trainledger tail runs --kind scalars --kind evaluation
     """

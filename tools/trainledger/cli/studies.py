@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 _BUNDLED = "fashion, quickstart, succession, transport"
 
-StudyArgument = Annotated[Path, Argument(metavar="STUDY", help=f"A TOML file, or {_BUNDLED}.")]
+StudyArgument = Annotated[
+    Path, Argument(metavar="STUDY", help=f"A study file (TOML), or a bundled study: {_BUNDLED}.")
+]
 
 
 @subcommand
@@ -27,27 +29,46 @@ def run(
     ledger: LedgerArgument,
     stage: Annotated[str | None, Option(help="Run only this stage.")] = None,
     lanes: Annotated[
-        int | None, Option(min=1, help="Runs that one process trains at once. Default: by their size.")
+        int | None,
+        Option(
+            min=1,
+            help="For an order study: how many runs each process trains at once. Default: chosen from the "
+            "model's size.",
+        ),
     ] = None,
-    workers: WorkersOption = None,
+    workers: Annotated[
+        int | None,
+        Option(
+            min=1,
+            help="The number of worker processes. Default: one at a time (or one for each GPU) for your own script, "
+            "and a process for each core for an order study.",
+        ),
+    ] = None,
     numerics: Annotated[
         str | None,
         Option(
-            help="portable: the same bits across x86-64 Linux, and the default there. exact: the same bits on any processor "
-            "or GPU, and the default elsewhere. native: the fastest."
+            help="For an order study: portable gives the same bits on any x86-64 Linux machine, and is the "
+            "default there. exact gives the same bits on any processor or GPU, and is the default "
+            "elsewhere. native is the fastest."
         ),
     ] = None,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
-    device: Annotated[str, Option(help="cpu, cuda (a worker on each GPU) or cuda:N.")] = "cpu",
+    device: Annotated[
+        str, Option(help="For an order study: cpu, cuda (a worker on each GPU) or cuda:N.")
+    ] = "cpu",
     dry_run: Annotated[
         bool, Option("--dry-run", help="Only count the runs, and estimate time and disk.")
     ] = False,
-    confirm: Annotated[bool, Option(help="Score a transport board's confirmation once all has run.")] = True,
+    confirm: Annotated[
+        bool, Option(help="For the transport board: score the held-out set when all runs have ended.")
+    ] = True,
     format: FormatOption = Format.TABLE,
 ) -> None:
     """Run or resume a study, and print its result.
 
-    The study file describes either a claim about your own script, or an order study of task sequences.
+    A study file describes an experiment. A study of your own script tunes each method, tests the best settings
+    on fresh seeds, and says whether your claim is supported. An order study trains continual-learning methods
+    on tasks in different orders.
 
     Example: trainledger run study.toml runs --workers 2
 
@@ -89,7 +110,10 @@ def run(
         _print_order_summary(ledger, result, format)
         note(f"\nSeal: {result.seal}")
         return
-    note(f"The ledger's seal is {result.seal}. A published file gets its own.\n")
+    note(
+        f"The ledger's seal (a hash of all its contents) is {result.seal}. A published file gets its own "
+        "seal.\n"
+    )
     print_claims([result.claim], format)
     if result.claim.faults:
         sys.exit(CHECK_FAILED)
@@ -109,8 +133,9 @@ def _print_order_summary(ledger: Path, result: "StudyResult", format: Format) ->
         sys.exit(CHECK_FAILED)
     if len(board := board_summary(ledger, result.plan)):
         note(
-            "The share of words with every query answered rightly, over all seeds. m = 12 is shown apart:\n"
-            "it has swaps and queries that training never shows, so only the oracle can answer there.\n"
+            "The share of words with every query answered correctly, over all seeds. m = 12 is shown "
+            "apart:\nit has swaps and queries that training never shows, so only the oracle can answer "
+            "there.\n"
         )
         print_table(board, format)
     else:
@@ -129,7 +154,7 @@ def _resumable() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        note("Stopped. The same command goes on from here.")
+        note("Stopped. Run the same command to resume.")
         raise
 
 
@@ -149,7 +174,9 @@ def _print_estimates(estimates: "list[Estimate]", workers: int | None, format: F
 
 @subcommand
 def register(study: StudyArgument, ledger: LedgerArgument) -> None:
-    """Fix a study's plan without running it, and print a digest to make public first.
+    """Record a study's plan without running it, and print the plan's hash.
+
+    Post that hash publicly before you run, and a reviewer can tell that you chose the claim beforehand.
 
     Example: trainledger register study.toml runs
     """
@@ -159,13 +186,14 @@ def register(study: StudyArgument, ledger: LedgerArgument) -> None:
     plan = registered_plan(study, ledger)
     print(seal(ledger))
     note(
-        f"That is the ledger's seal. Before you run, post this digest of the plan, for `review --plan`: {plan}"
+        "The plan is registered, and that hash is the ledger's seal. To prove that the plan came first, "
+        f"post the plan's own hash before you run, for `review --plan`: {plan}"
     )
 
 
 @subcommand
 def confirm(study: StudyArgument, ledger: LedgerArgument, workers: WorkersOption = None) -> None:
-    """Score the held-out set of a transport board that ran with --no-confirm. This can be done once.
+    """Score the held-out set of the transport benchmark, after `run --no-confirm`. This can be done only once.
 
     Example: trainledger confirm transport board
     """
@@ -174,14 +202,18 @@ def confirm(study: StudyArgument, ledger: LedgerArgument, workers: WorkersOption
     with progress_bar("Confirming"):
         seal = confirm_study(study, ledger, workers)
     print(seal)
-    note("Confirmation is scored, and that is the new seal. The view transport_scores has the scores.")
+    note(
+        "The held-out set is scored, and that hash is the ledger's new seal. The view transport_scores has "
+        "the scores."
+    )
 
 
 @subcommand
 def table(
     ledger: LedgerArgument,
     endpoint: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Repeatable. Default: mean_final.")
+        list[str] | None,
+        Option(metavar="NAME", help="For an order study: a result to show. Repeatable. Default: mean_final."),
     ] = None,
     style: Annotated[str, Option(help="markdown, or latex with the booktabs package.")] = "markdown",
     study: Annotated[str | None, Option(help="Only this study.")] = None,
@@ -190,7 +222,9 @@ def table(
 ) -> None:
     """Print a study's results as a Markdown or LaTeX table, with standard errors over seeds.
 
-    Example: trainledger table runs --endpoint mean_final --endpoint backward_transfer --style latex
+    Example: trainledger table runs --style latex
+
+    Example: trainledger table runs --endpoint mean_final --endpoint backward_transfer
     """
     from trainledger.queries.leaves.studies import methods_table
 
@@ -203,7 +237,7 @@ def table(
 
 @subcommand
 def init(name: Annotated[str, Argument(help=f"One of {_BUNDLED}.")]) -> None:
-    """Print a bundled order study, as a file to edit.
+    """Print the file of a bundled continual-learning study, for you to edit.
 
     Example: trainledger init quickstart > mine.toml
     """

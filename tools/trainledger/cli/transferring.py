@@ -8,7 +8,7 @@ from trainledger.cli.options import LedgerArgument
 from trainledger.cli.output import counted, note, progress_bar
 
 UrlArgument = Annotated[str, Argument(metavar="URL", help="A folder, or s3://bucket/prefix.")]
-BlobsOption = Annotated[bool, Option(help="Also copy jobs' kept states and artifacts.")]
+BlobsOption = Annotated[bool, Option(help="Also copy the checkpoints, artifacts and code.")]
 
 
 @subcommand
@@ -46,7 +46,9 @@ def pull(url: UrlArgument, ledger: LedgerArgument, blobs: BlobsOption = True) ->
 def export(
     ledger: LedgerArgument,
     new: Annotated[Path, Argument(metavar="NEW", help="A new or empty folder.")],
-    where: Annotated[str | None, Option(metavar="SQL", help="Only these runs, as for list.")] = None,
+    where: Annotated[
+        str | None, Option(metavar="SQL", help="Only the runs that meet this condition, such as 'lr < 0.1'.")
+    ] = None,
     blobs: BlobsOption = True,
 ) -> None:
     """Write the chosen runs to a new, compact ledger, and print its seal.
