@@ -306,6 +306,6 @@ def test_a_share_of_the_jobs_that_are_stopped_by_signals():
         "--kinds",
         "ddp3",
     ]
-    done = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True, check=False)
+    done = subprocess.run(command, cwd=Path(__file__).parents[4], capture_output=True, text=True, check=False)
     assert done.stdout.endswith("\n1 exact\n"), done.stdout + done.stderr
     assert "began again" not in done.stdout

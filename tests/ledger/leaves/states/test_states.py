@@ -12,12 +12,13 @@ from torch.utils.data import DataLoader
 import trainledger as tl
 from tests.replay.spans import Killed
 from trainledger.ledger.hooks import states
+from trainledger.ledger.leaves.states import writing
 from trainledger.ledger.leaves.states.state_files import StateFiles
 
 
 def kept_and_read(run, ask, value):
     recorder = states.StateRecorder(run)
-    recorder.keep({"value": value}, 0, store=True, background=True)
+    writing.StateWriter(run, recorder).keep({"value": value}, 0, store=True, background=True)
     recorder.close()
     run.commit()
     [(digest,)] = ask("select digest from checkpoints where part = 'index.json'")
@@ -50,14 +51,16 @@ def test_what_cannot_be_kept_is_named(run, ask):
 
 
 def test_a_state_is_copied_at_once_and_written_later_within_a_bound(run, ask, monkeypatch):
-    real, may_write, waiting = states.store_blob, threading.Event(), []
-    monkeypatch.setattr(states, "store_blob", lambda *given: may_write.wait() and real(*given))
+    real, may_write, waiting = writing.store_blob, threading.Event(), []
+    monkeypatch.setattr(writing, "store_blob", lambda *given: may_write.wait() and real(*given))
     monkeypatch.setattr(states, "MAX_HELD_BYTES", 1000)
     recorder, weights = states.StateRecorder(run), torch.zeros(100)
-    recorder.keep({"value": weights}, 0, store=True, background=True)
+    writing.StateWriter(run, recorder).keep({"value": weights}, 0, store=True, background=True)
     weights += 1  # Training goes on while nothing has been written.
     threading.Timer(0.2, lambda: (waiting.append(recorder._held_bytes), may_write.set())).start()
-    recorder.keep({"value": [weights + each for each in range(9)]}, 1, store=True, background=True)
+    writing.StateWriter(run, recorder).keep(
+        {"value": [weights + each for each in range(9)]}, 1, store=True, background=True
+    )
     assert waiting == [800]
     recorder.close()
     run.commit()
@@ -69,7 +72,7 @@ def test_a_full_disk_completes_no_state_and_stops_the_job(run, ask, monkeypatch)
     def full(*_):
         raise tl.WriteFailed("no space left")
 
-    monkeypatch.setattr(states, "store_blob", full)
+    monkeypatch.setattr(writing, "store_blob", full)
     with pytest.raises(tl.WriteFailed):
         kept_and_read(run, ask, torch.ones(3))
     run.commit()

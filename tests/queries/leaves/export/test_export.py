@@ -10,7 +10,7 @@ from trainledger.ledger.events.work import Scalars
 from trainledger.ledger.numerics.profiles import portable_exists
 from trainledger.ledger.store.reader import Ledger
 
-RELEASED = Path(__file__).parents[1] / "ledger/released"
+RELEASED = Path(__file__).parents[3] / "ledger/released"
 
 
 def test_an_export_has_the_chosen_runs_whole_and_no_trace_of_the_others(cli, tmp_path):

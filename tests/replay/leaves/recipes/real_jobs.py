@@ -13,7 +13,7 @@ import pytest
 
 from tests.replay.leaves.recipes.reviewing import audited, hand_over, job
 
-DOCS = Path(__file__).parents[3] / "docs"
+DOCS = Path(__file__).parents[4] / "docs"
 TEXT = (DOCS / "gpt.py").read_text()
 
 LOOP = """
