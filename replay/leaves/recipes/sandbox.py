@@ -16,7 +16,7 @@ from trainledger.replay.scripts.scratch import temporary_folder
 OWN = Path("/.trainledger")
 """Where a replay finds what the audit gives it, other than the job's own files."""
 
-PACKAGE = Path(__file__).parents[2]
+PACKAGE = Path(__file__).parents[3]
 
 _PROGRAMS = "bin", "sbin", "lib", "lib32", "lib64", "libexec", "include"
 # Not all of /usr, since containers keep projects in /usr/src: the author's, and the reviewer's too.
