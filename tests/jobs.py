@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 import trainledger as tl
 from trainledger.ledger.numerics import jobs as numerics
-from trainledger.replay.leaves.tolerance.stand_ins import arithmetic
 from trainledger.replay.scripts.script import STARTUP, Script
 from trainledger.replay.scripts.startup import sitecustomize
 
@@ -45,6 +44,8 @@ def in_process(script):
 @contextmanager
 def as_if_on_a_gpu(device_seed=12345):
     """Within this, a job that names CUDA trains on the CPU in its own precision, and records that it had a GPU."""
+    from trainledger.replay.leaves.tolerance.stand_ins import arithmetic
+
     real = numerics.numerics_of
 
     def recorded(*arguments):

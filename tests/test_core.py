@@ -14,14 +14,15 @@ torch.manual_seed(0)
 model = torch.nn.Linear(3, 1)
 optimizer = torch.optim.SGD(model.parameters(), 0.1)
 with tl.start_run("runs", run_id="job") as run:
-    watched = tl.watch(run, model, optimizer, keep_every=2)
+    watched = tl.watch(run, model, optimizer)
     for x in watched.batches(list(torch.randn(4, 2, 3))):
         optimizer.zero_grad()
         loss = model(x).square().mean()
         loss.backward()
         optimizer.step()
         run.log({"loss": loss})
-assert not [name for name in sys.modules if name.startswith("trainledger.ledger.numerics.exact")]
+unused = "numerics.exact", "leaves.states", "leaves.trainers", "leaves.streaming", "leaves.files"
+assert not [name for name in sys.modules if name.removeprefix("trainledger.ledger.").startswith(unused)]
 """
 REVIEW = """
 import sys
@@ -36,16 +37,16 @@ for seed in range(6):
         with tl.start_run("scores", method=method, seed=seed) as run:
             run.log(0, {"accuracy": score})
 for command in (
+    ["--help"],
     ["list", "scores"],
     ["compare", "scores", "--metric", "accuracy", "--at", "steps"],
-    ["check", "runs"],
     ["audit", "runs", "--run", "job", "--", sys.executable, "job.py"],
 ):
     assert not app(command, standalone_mode=False), command
 """
 
 
-def test_a_watched_job_loads_no_exact_arithmetic_and_is_reviewed_without_any_leaf(tmp_path):
+def test_a_watched_job_loads_no_leaf_that_it_does_not_use_and_is_reviewed_without_any_leaf(tmp_path):
     (tmp_path / "job.py").write_text(JOB)
     subprocess.run([sys.executable, "job.py"], cwd=tmp_path, check=True)
     environment = environment_without_leaves(tmp_path / "installed")

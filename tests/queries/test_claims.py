@@ -16,7 +16,6 @@ from trainledger.queries.comparison.direction import is_lower_better
 from trainledger.queries.comparison.leads import export_cautions
 from trainledger.queries.comparison.tuning import choose_settings
 from trainledger.queries.engine.session import Session
-from trainledger.queries.leaves.studies.scripts.judging import judge_claim, seeds_for_claim
 from trainledger.queries.statistics.differences import estimate, seeds_to_show
 from trainledger.queries.statistics.means import mean_over_seeds
 
@@ -83,6 +82,8 @@ def test_a_side_cannot_win_by_losing_its_bad_seeds(fragile):
 
 
 def test_a_claim_counts_failed_hidden_and_missing_runs(fragile):
+    from trainledger.queries.leaves.studies.scripts.judging import judge_claim
+
     def judged(side, seeds=10, **options):
         sides = {name: ids(name, seeds) for name in (side, "steady")}
         return judge_claim(session, sides, better=side, metric="val/loss", **options)
@@ -119,6 +120,8 @@ def swept(tmp_path_factory):
 
 
 def test_five_seeds_can_support_a_claim_and_each_value_names_its_event(swept):
+    from trainledger.queries.leaves.studies.scripts.judging import judge_claim, seeds_for_claim
+
     sides = {"a": ids("a"), "b": ids("b", lr=1), "c": ids("b")}
     with Session(swept) as session:
         found = judge_claim(session, sides, better="a", metric="test/loss")
@@ -167,6 +170,8 @@ def test_each_side_is_taken_at_the_setting_that_validation_chose(swept, cli):
 
 
 def test_an_export_that_left_runs_out_gives_no_verdict_nor_does_an_export_of_it(swept, tmp_path):
+    from trainledger.queries.leaves.studies.scripts.judging import judge_claim
+
     tl.export(swept, tmp_path / "whole")
     tl.export(swept, tmp_path / "some", where="lr = 0.1")
     assert tl.export(tmp_path / "some", tmp_path / "again").left_out == 15

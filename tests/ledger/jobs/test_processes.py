@@ -15,7 +15,6 @@ import pytest
 import trainledger as tl
 from tests.building import rows
 from trainledger.ledger.events.runs import RunStart
-from trainledger.ledger.leaves.studies.recorder import Recorder
 from trainledger.ledger.store import liveness
 from trainledger.ledger.store.folder import create_ledger
 from trainledger.ledger.store.writer import StreamWriter
@@ -146,6 +145,8 @@ def test_odd_names_stay_text_under_the_c_locale(tmp_path):
 
 
 def test_listing_30000_runs_reads_no_exposures_and_needs_few_files(tmp_path):
+    from trainledger.ledger.leaves.studies.recorder import Recorder
+
     create_ledger(tmp_path)
     for stream in range(30):
         recorder = Recorder(StreamWriter(tmp_path).commit)

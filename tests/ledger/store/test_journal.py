@@ -16,7 +16,6 @@ import trainledger as tl
 from tests.forging import forge, set_value
 from trainledger.ledger.events.runs import RunStart
 from trainledger.ledger.events.work import Forward, Scalars, Update
-from trainledger.ledger.leaves.streaming.following import Follower
 from trainledger.ledger.store import journal, stream
 from trainledger.ledger.store import writer as writing
 from trainledger.ledger.store.commits import LOG, encode_commit
@@ -92,6 +91,8 @@ def test_every_value_keeps_its_bits_in_the_journal_and_after_it(writer, folder, 
 
 
 def test_a_reader_keeps_its_snapshot_when_the_journal_is_folded_under_it(live, folder):
+    from trainledger.ledger.leaves.streaming.following import Follower
+
     ledger, follower, connection = Ledger(folder), Follower(Ledger(folder)), tl.connect(folder)
     live.commit(events_as_batches([Update(loss=9.0)], "r"), last=True)
     assert not (live.folder / JOURNAL).exists()

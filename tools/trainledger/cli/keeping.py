@@ -9,9 +9,6 @@ from trainledger.cli.declaring import Argument, Option, subcommand
 from trainledger.cli.options import Format, FormatOption, LedgerArgument
 from trainledger.cli.output import counted, json_text, note, print_line, print_structs, progress_bar
 from trainledger.ledger.events.recipes import Source
-from trainledger.ledger.leaves.files import fetching as files
-from trainledger.ledger.leaves.files import pruning
-from trainledger.ledger.leaves.recipes import checkout as checking_out
 
 _MAX_INPUTS_SHOWN = 30
 _NO_DIGEST = {
@@ -36,6 +33,7 @@ def artifacts(
 
     Example: trainledger artifacts runs 3f9c model.safetensors -o model.safetensors
     """
+    from trainledger.ledger.leaves.files import fetching as files
     from trainledger.queries.engine.session import Session
     from trainledger.queries.tracking.annotating import id_of
 
@@ -61,6 +59,7 @@ def checkout(
 
     Example: trainledger checkout runs 3f9c code
     """
+    from trainledger.ledger.leaves.recipes import checkout as checking_out
     from trainledger.queries.engine.session import Session
     from trainledger.queries.tracking.annotating import id_of
 
@@ -122,6 +121,8 @@ def prune(
 
     Example: trainledger prune runs --keep-last 2 --artifact 'samples-*'
     """
+    from trainledger.ledger.leaves.files import pruning
+
     with progress_bar("Pruning"):
         pruned = pruning.prune(
             ledger, keep_last=keep_last, artifacts=artifact or (), runs=run or (), dry_run=dry_run

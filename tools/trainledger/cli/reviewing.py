@@ -112,7 +112,6 @@ def audit(
     from trainledger._audits import audit as audit_ledger
     from trainledger._audits import audit_script
     from trainledger.replay.findings import Finding
-    from trainledger.replay.leaves.recipes.limits import Limits
 
     try:
         words = shlex.split(launcher)
@@ -155,6 +154,8 @@ def audit(
                 )
             ]
     else:
+        from trainledger.replay.leaves.recipes.limits import Limits
+
         if sample is not None and seed is None:
             seed = secrets.randbelow(10**9)
             note(f"The sample is drawn with --seed {seed}.")

@@ -7,15 +7,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from trainledger.cli.declaring import Option, subcommand
 from trainledger.cli.options import Format, FormatOption, LedgerArgument
 from trainledger.cli.output import counted, json_text, note, print_csv_row, printable
-from trainledger.ledger.leaves.streaming import ingest as ingesting
-from trainledger.ledger.leaves.streaming.following import Follower, Row
-from trainledger.ledger.leaves.streaming.lines import Start, line_schema
 from trainledger.ledger.store.reader import Ledger
+
+Row = dict[str, Any]
 
 _POLL_INTERVAL_S = 0.2
 _HEADER = ("time_ns", "run_id", "attempt", "seq", "kind")
@@ -35,6 +34,9 @@ def ingest(
 
     Example: echo '{"kind": "log", "step": 0, "values": {"loss": 0.3}}' | trainledger ingest runs
     """
+    from trainledger.ledger.leaves.streaming import ingest as ingesting
+    from trainledger.ledger.leaves.streaming.lines import Start
+
     counts = ingesting.ingest(sys.stdin.buffer, ledger, run_id, Start(method=method, seed=seed, name=name))
     for each in counts:
         print(printable(each))
@@ -47,6 +49,8 @@ def schema() -> None:
 
     Example: trainledger schema > lines.schema.json
     """
+    from trainledger.ledger.leaves.streaming.lines import line_schema
+
     print(json.dumps(line_schema(), indent=2))
 
 
@@ -65,6 +69,8 @@ def tail(
 
     Example: trainledger tail runs --kind scalars --kind evaluation
     """
+    from trainledger.ledger.leaves.streaming.following import Follower
+
     follower = Follower(Ledger(ledger), kind or (), run)
 
     def events() -> Iterator[Row]:
