@@ -119,7 +119,7 @@ def _trials(method: str, table: dict[str, Any], seed: int) -> tuple[Settings, ..
             grid[name] = _values(stated if isinstance(stated, list) else [stated], place)
     counts = {each.trials for each in ranges.values()} or {1}
     if len(counts) > 1:
-        raise BadInput(f"methods.{method}: its ranges are drawn together, so they need the same `trials`")
+        raise BadInput(f"methods.{method}: its ranges are sampled together, so they need the same `trials`")
     if (size := math.prod(map(len, grid.values())) * min(counts)) > MAX_RUNS:
         raise BadInput(f"methods.{method}: has {size:,} settings, and a study has at most {MAX_RUNS:,} runs")
     drawn = [_draws(each, [seed, method, name]) for name, each in ranges.items()]

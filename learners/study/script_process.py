@@ -59,7 +59,7 @@ def run_script(workplace: Workplace, launch: Launch) -> int:
             )
     for path, digest in workplace.code.items():
         if digest_of(path) != digest:
-            raise BadInput(f"{path} has changed since the study was registered. Restore it to go on")
+            raise BadInput(f"{path} has changed since the study was registered. Restore it to continue")
 
     def end_own() -> None:
         end_processes(lambda each: (each.folder, each.run_id) == (placed.folder, placed.run_id))

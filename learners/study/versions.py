@@ -30,8 +30,9 @@ def refuse_other_versions(experiment: Experiment, methods: Collection[str], ledg
     for method in sorted(methods):
         if not is_current(experiment.plan, method):
             raise BadInput(
-                f"this study began with another version of the code that runs {method!r}, so it cannot go on here. "
-                f"Finish it with {release_of(begun[0]['versions'] if begun else None)}, {again}"
+                f"this study began with another version of the code that runs {method!r}, so it cannot "
+                f"continue here. Finish it with {release_of(begun[0]['versions'] if begun else None)}, "
+                f"{again}"
             )
         version = method_class(method, experiment.trusted).version
         for row in begun:

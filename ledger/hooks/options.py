@@ -34,9 +34,9 @@ class Options:
             raise BadInput(
                 f"watch: batch_size must be a function of the model's arguments, found {self.batch_size!r}"
             )
-        expect("also", self.also or {}, Mapping, "a dict of names and the things to keep")
+        expect("also", self.also or {}, Mapping, "a dict of names and the things to save")
         if self.also and not self.keep_every:
-            raise BadInput("watch: `also` names more to keep, so it needs keep_every")
+            raise BadInput("watch: `also` adds to the checkpoints, so it needs keep_every")
         for name, kept in (self.also or {}).items():
             loads = hasattr(kept, "state_dict") and hasattr(kept, "load_state_dict")
             if not (loads or is_generator(kept) or isinstance(kept, dict)):

@@ -17,10 +17,10 @@ Digests = Mapping[str, deque[tuple[int, str | None]]]
 """The step and the digest of each event of a kind, in the order in which they were recorded."""
 
 _ADVICE = {
-    "data": "It has other data than the job had. Give watched.batches the loader itself, once for each epoch; "
-    "give watched.carry any batch that is fetched early; and name any generator of your own in `also`",
-    "arithmetic": "The model gave another output for the same data. Name all else that training uses in `also`, "
-    "and use the same kind of machine, or tl.exact()",
+    "data": "It got a different batch. Give watched.batches the loader itself, once for each epoch; give "
+    "watched.carry any batch that is fetched early; and name any generator of your own in `also`",
+    "arithmetic": "The model gave a different output for the same batch. Name everything else that training uses in "
+    "`also`, and use the same kind of machine, or tl.exact()",
 }
 
 
@@ -61,8 +61,8 @@ class ResumptionCheck:
         if self.settings and cause == "arithmetic":
             advice = f"That is to be expected, since the script changed {', '.join(self.settings)}"
         warnings.warn(
-            f"this job went on from step {self._step:,}, and at step {step:,} it departs from what it did before, "
-            f"so it will not end in the bits of an unbroken job. {advice}",
+            f"this job resumed from step {self._step:,}, and at step {step:,} it differs from what it did "
+            f"before, so its result will differ from an uninterrupted job's. {advice}",
             stacklevel=2,
         )
 

@@ -106,7 +106,8 @@ class Recording:
         if detector.step is not None:
             self.emit(Rewind(detector.step))
             warnings.warn(
-                f"run {self.buffer.run_id} was in the ledger already, and now goes from step {detector.step:,} again. "
-                "Its earlier work from there on counts as lost. To name the step yourself, give resume_from",
+                f"run {self.buffer.run_id} was in the ledger already, and is now repeating the steps from "
+                f"{detector.step:,} on. Its earlier work from there on counts as lost. To name the step "
+                "yourself, give resume_from",
                 stacklevel=4,
             )

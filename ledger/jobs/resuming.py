@@ -79,15 +79,15 @@ class KeptStates:
         if step is None:
             if kept := [step for states in self.by_rank.values() for step in states if step]:
                 raise BadInput(
-                    f"run {self._run_id} kept states up to step {max(kept):,}, but none is here whole for "
-                    f"{world_size} ranks: they were pruned or left out of this copy, or it had other ranks. "
-                    "To begin again, pass resume_from=0"
+                    f"run {self._run_id} saved checkpoints up to step {max(kept):,}, but none is complete "
+                    f"for {world_size} ranks. They were pruned or left out of this copy, or the job had a "
+                    "different number of ranks. To start again from step 0, pass resume_from=0"
                 )
             return None
         if rank == 0 and (self.last_step or 0) > step:
             warnings.warn(
-                f"run {self._run_id} had completed. It goes on from step {step:,}, and its new work replaces all "
-                "that came after that step",
+                f"run {self._run_id} had completed. It resumes from step {step:,}, and its new work replaces "
+                "everything after that step",
                 stacklevel=4,
             )
         return self.state(rank, step)
@@ -119,7 +119,7 @@ class KeptStates:
 def parse_fork(text: object) -> Fork:
     parent, _, step = text.rpartition("@") if isinstance(text, str) else ("", "", "")
     if not (parent and step.isdecimal() and len(step) < 19):
-        raise BadInput(f'fork: expected a run and the step of a kept state, as in "job@400", found {text!r}')
+        raise BadInput(f'fork: expected a run and the step of a checkpoint, as in "job@400", found {text!r}')
     return Fork(parent, int(step))
 
 
@@ -132,7 +132,7 @@ def state_of_parent(folder: Path, fork: Fork, rank: int, world_size: int) -> Kep
     if fork.step not in (steps := list(parent.whole(world_size))):
         nearest = sorted(sorted(steps, key=lambda step: abs(step - fork.step))[:3])
         raise BadInput(
-            f"fork: run {fork.parent_run_id} has no whole kept state at step {fork.step}"
+            f"fork: run {fork.parent_run_id} has no complete checkpoint at step {fork.step}"
             + (f"; the nearest are at {', '.join(map(str, nearest))}" if steps else ", or at any other")
         )
     return parent.state(rank, fork.step)

@@ -261,8 +261,9 @@ class Run:
         ):
             return None
         return (
-            f"it never came to the batch at which its state of step {state.step} was kept. Give watch "
-            "keep_every, train on watched.batches(...), and do not leave the loop while watched.skipping"
+            f"the loop never reached the batch at which the checkpoint of step {state.step} was saved. Pass "
+            "keep_every to watch, train on watched.batches(...), and do not leave the loop while "
+            "watched.skipping"
         )
 
     def _record_end(self, status: Status, reason: str | None, timeout_s: float) -> None:
@@ -347,10 +348,13 @@ def start_run(
         raise BadInput("resume, resume_from and world_size need the run_id of the run to resume or share")
     if resume and resume_from is not None:
         raise BadInput(
-            "give resume to go on from a kept state, or resume_from for a checkpoint of your own, but not both"
+            "give resume=True to resume from a checkpoint that watch saved, or resume_from for a checkpoint "
+            "of your own, but not both"
         )
     if fork is not None and resume_from is not None:
-        raise BadInput("a fork begins from a kept state, so it takes resume and not resume_from")
+        raise BadInput(
+            "a fork starts from a checkpoint that watch saved, so it takes resume and not resume_from"
+        )
     if run_id is not None and not (isinstance(run_id, str) and 0 < len(run_id) <= 200):
         raise BadInput(f"run_id: expected text of 1 to 200 characters, found {run_id!r}")
     own_rank, own_world_size = distributed_place() if run_id else (0, 1)
@@ -441,8 +445,8 @@ def _state_to_resume(
         return state, None
     if not (fork or began or start.rank or any(kept.by_rank.values())):
         warnings.warn(
-            f"run {run_id} has no kept state, so it begins again at step 0, and all its earlier work counts as lost. "
-            "With a checkpoint of your own, give resume_from in place of resume",
+            f"run {run_id} has no saved checkpoint, so it starts again at step 0, and all its earlier work "
+            "counts as lost. If you load a checkpoint of your own, give resume_from in place of resume",
             stacklevel=3,
         )
     return None, began or fork

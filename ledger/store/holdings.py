@@ -34,7 +34,7 @@ class Holding:
         return f"the file {self.paths[digest]!r} in {self}" if digest in self.paths else str(self)
 
     def __str__(self) -> str:
-        what = {"state": "the kept state", "code": "the code"}.get(
+        what = {"state": "the checkpoint", "code": "the code"}.get(
             self.kind, f"the {self.kind} {self.name!r}"
         )
         return f"{what} of run {self.run_id}" + ("" if self.step is None else f" at step {self.step}")

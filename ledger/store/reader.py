@@ -87,7 +87,9 @@ class Ledger:
                 raise BrokenSeal(reason)
             if digest not in self._reported_seals:
                 self._reported_seals.add(digest)
-                warnings.warn(f"the seal is broken, so this is not the whole ledger. {reason}", stacklevel=2)
+                warnings.warn(
+                    f"the seal is broken, so runs may be missing or changed. {reason}", stacklevel=2
+                )
 
     def _read_streams(self, known: Mapping[str, Summary]) -> None:
         opened, damaged, longest = {}, {}, dict[str, Stream]()

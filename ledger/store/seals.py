@@ -67,7 +67,7 @@ def _sync(stream: Stream) -> None:
 
 def seal_path(folder: Path, digest: str) -> Path:
     if not re.fullmatch("[0-9a-f]{64}", digest):
-        raise BadInput(f"a seal's digest is 64 hexadecimal digits, found {digest!r}")
+        raise BadInput(f"a seal is 64 hexadecimal digits, found {digest!r}")
     return folder / SEALS / f"{digest}.json"
 
 

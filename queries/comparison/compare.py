@@ -184,7 +184,7 @@ def compare_in(
         f"{'lower' if lower else 'higher'} {metric} is better"
     )
     if searches:
-        headline += f", with each side at its best {' and '.join(asked.tune)}, chosen afterwards"
+        headline += f", with each group at its best {' and '.join(asked.tune)}, chosen afterwards"
     verdicts = [MEANINGS[pair.verdict].format(a=pair.a, b=pair.b) for pair in pairs]
     budget = amount(cuts[0].budget, asked.at)
     return Comparison(
@@ -211,7 +211,7 @@ def _check(asked: Question) -> None:
             "--tune names the settings to choose, and --select-by the metric that chooses; give both"
         )
     if asked.by in asked.tune:
-        raise BadInput(f"{asked.by!r} tells the sides apart, so it cannot also be tuned within them")
+        raise BadInput(f"{asked.by!r} is what the runs are grouped by, so it cannot also be tuned")
 
 
 def _tune(
@@ -254,8 +254,9 @@ def _tune(
         group.passed_over += [run for run in group.runs if search.best not in (None, setting_of[run.run_id])]
         group.runs = [run for run in group.runs if search.best in (None, setting_of[run.run_id])]
     notify(
-        f"this verdict was made afterwards: the settings were chosen by {select_by} on the runs that are compared. The "
-        "intervals allow for that choice, but not for that of the metric, the budget or the runs. A study fixes those first"
+        f"this comparison was not planned in advance: the settings were chosen by {select_by} on the runs "
+        "that are compared. The intervals allow for that, but not for your choice of metric, budget or "
+        "runs. A study fixes those beforehand"
     )
     return searches
 
@@ -322,7 +323,7 @@ def _cautions(
             ([curve.run for curve in cut.hidden], "left out {} for being hidden"),
             (
                 [run for run in groups[cut.label].passed_over if run.configuration in shown],
-                "left out {} of the same configuration, for not being chosen",
+                "left out {} of the same configuration, which the filter excluded",
             ),
         ]:
             if runs:
@@ -336,13 +337,13 @@ def _cautions(
     if len({side.tried for side in sides}) > 1:
         tried = ", ".join(f"{side.side} {side.tried}" for side in sides)
         unseen = "" if is_tuned else ", and without --tune nothing allows for that"
-        yield f"the sides tried different numbers of configurations ({tried}){unseen}"
+        yield f"the groups tried different numbers of configurations ({tried}){unseen}"
     seeds = {cut.label: len(cut.values()) for cut in cuts}
     if partial := [pair for pair in pairs if pair.paired and pair.seeds < max(seeds[pair.a], seeds[pair.b])]:
         pair = partial[0]
         yield f"{pair.a} and {pair.b} are compared on the {count_of(pair.seeds, 'seed')} that both have"
     if (fewest := min(pair.seeds for pair in pairs)) < WANTED_SEEDS:
         yield (
-            f"{'too few seeds' if fewest < MIN_SEEDS else 'few seeds'}: a pair has {fewest}. "
-            f"A verdict needs {MIN_SEEDS}, and a result to publish {WANTED_SEEDS} or more"
+            f"{'too few seeds' if fewest < MIN_SEEDS else 'few seeds'}: a comparison has only {fewest}. A "
+            f"verdict needs {MIN_SEEDS}, and for a paper use {WANTED_SEEDS} or more"
         )

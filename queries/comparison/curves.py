@@ -205,9 +205,9 @@ def _misresumed(session: Session, runs: Sequence[Run], notify: Callable[[str], N
     found = session.table(_MISRESUMED, {"run_ids": reopened})["run_id"].to_pylist() if reopened else []
     if found:
         problem = (
-            f"{count_of(len(found), 'run')}, such as {min(found)}, did not go on from the step given as resume_from, "
-            "so the cost of each value is not known. A job that begins again gives resume_from=0. "
-            "They can be compared --at steps"
+            f"{count_of(len(found), 'run')}, such as {min(found)}, did not restart from the step given as "
+            "resume_from, so the cost of each value is not known. A job that begins again gives "
+            "resume_from=0. They can be compared --at steps"
         )
         if len(found) == len(runs):
             raise BadInput(problem)

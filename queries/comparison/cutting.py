@@ -89,8 +89,8 @@ def common_budget(sides: Iterable[Sequence[Curve]], at: str, notify: Callable[[s
     budget = max(*firsts, *(reach for reach, _, _ in reaches if reach <= least * (1 + COST_TOLERANCE)))
     if 2 * budget < usual:
         notify(
-            f"the budget is set by {run_id}, which got to {least:,.10g} {at}, where half the runs of its side "
-            f"got to {usual:,.10g}. Give --budget, or leave it out with --where"
+            f"the budget is set by {run_id}, which got to {least:,.10g} {at}, where half the runs in its "
+            f"group got to {usual:,.10g}. Give --budget, or leave it out with --where"
         )
     return budget
 

@@ -18,26 +18,27 @@ def why_unrepeatable(difference: Difference, unseeded: list[str] | None = None) 
             "Seed every random generator, also any that the data set or a loader's workers make for themselves, "
             "such as numpy.random.default_rng()."
         )
-    return f"The command does not match itself. {describe(difference, ('one replay', 'another'))} {advice}"
+    return f"Two runs of the command differ. {describe(difference, ('one replay', 'another'))} {advice}"
 
 
 def why_unresumable(step: int, difference: Difference | None = None) -> str:
     """`difference` is the first between a replay and one that went on from its state of this step."""
     advice = (
-        "Some state that training uses is not kept, such as a scheduler, an average of the weights or a counter. "
-        "Name it in `also`, or pass it to watched.carry."
+        "Some state that training uses is not saved, such as a scheduler, an average of the weights or a "
+        "counter. Name it in `also`, or pass it to watched.carry."
     )
     if difference is None:
         return advice
     if difference.event["kind"] == "exposure":
         advice = (
-            "The data depends on state that is not kept. If the loop fetches its next batch ahead, begin its body with "
-            f"`{CARRY_LINE}`, with your names for that batch. Name a generator of your own in `also`."
+            "The data depends on state that is not saved. If the loop fetches its next batch ahead, begin "
+            f"its body with `{CARRY_LINE}`, with your names for that batch. Name a generator of your own in "
+            "`also`."
         )
-    sides = "the unbroken run", "the resumed one"
-    return f"Going on from step {step:,} changes the training. {describe(difference, sides)} {advice}"
+    sides = "the uninterrupted run", "the resumed one"
+    return f"Resuming from step {step:,} changes the training. {describe(difference, sides)} {advice}"
 
 
 def unkept_state(history: History) -> str | None:
     unkept = {mark["unkept"] for marks in history.marks.values() for mark in marks.values()} - {None}
-    return f"Its kept states lack {' and '.join(sorted(unkept))}." if unkept else None
+    return f"Its checkpoints lack {' and '.join(sorted(unkept))}." if unkept else None

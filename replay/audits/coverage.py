@@ -120,7 +120,7 @@ class Coverage:
             if not np.isin(table["_place"].to_numpy(), self.reproduced(series)).all():
                 names.append(name_of(series))
         if n_misplaced := sum(map(_misplaced, self.results)):
-            names.append(f"{n_misplaced:,} values that bear these steps but were logged in another span")
+            names.append(f"{n_misplaced:,} values that have these steps but were logged in another segment")
         if not any(each.span.first is None for each in self.results):
             names.append("the initial state")
         if unkept := unkept_state(history):

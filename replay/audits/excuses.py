@@ -12,8 +12,8 @@ from trainledger.replay.records.history import SEQ_BITS, History
 
 _STOPPED = Excuse("The job was stopped there, so the ledger holds no finished run to confirm.")
 _OWN_RESUMPTION = Excuse(
-    "The job was opened again, or resumed from a checkpoint of its own, which can repeat or skip an event and "
-    "begin a running mean again. --ignore leaves out a logged name."
+    "The job was opened again, or resumed from a checkpoint of its own, which can repeat or skip an event "
+    "and restart a running mean. To leave out a metric, pass its name to --ignore."
 )
 
 
@@ -43,7 +43,7 @@ class Excuses:
             if is_cut_off or not difference.is_paired:
                 return Excuse(f"The command {self._failure}", "not_replayable")
         if setting := self._other_setting(difference):
-            return Excuse(f"The command is not the job's own there: {setting}.")
+            return Excuse(f"At that point the job differed from this command: {setting}.")
         if self._rules != RULES and not self._means_the_same(difference):
             return Excuse(which_release(self._rules), "not_replayable")
         if rank not in self._recorded.events:
@@ -51,14 +51,16 @@ class Excuses:
         if kind == "artifact":
             return Excuse("A file may hold a date or a path. --ignore leaves out an artifact by its name.")
         if all(name.startswith("after_") for name in difference.fields):
-            return Excuse("A thread that logs may run late, and the value is then charged more work.")
+            return Excuse("A thread that logs may run late, and the value then shows a higher cost.")
         if difference.fields == ["flops"] and any(each and each["flops"] is None for each in difference[:2]):
             return Excuse("Only one of the two could count its FLOPs. --ignore flops leaves them out.")
         if difference.series.kind == "state" and not difference.is_paired:
             is_within = (
                 difference.event["_at"] <= self._recorded.steps or self._recorded.span.last is not None
             )
-            return Excuse("The command keeps other states than the job did.") if is_within else None
+            return (
+                Excuse("The command saves its checkpoints differently from the job.") if is_within else None
+            )
         if self._recorded.status(rank) != "completed" and (
             max(difference.event["_at"], difference.when[0]) >= self._recorded.last_step(rank)
         ):
@@ -120,7 +122,9 @@ class Excuses:
 
     def other_code(self) -> Excuse | None:
         return (
-            Excuse(f"It ran with other libraries: {'; '.join(self.libraries)}.") if self.libraries else None
+            Excuse(f"It ran with different libraries: {'; '.join(self.libraries)}.")
+            if self.libraries
+            else None
         )
 
     def other_arithmetic(self, first: Difference | None) -> Excuse | None:
@@ -141,7 +145,7 @@ class Excuses:
             if theirs and ours:
                 reasons += how_they_differ(theirs, ours)
                 if may_vary(theirs):
-                    reasons.append(f"its kernels need not repeat their own bits: {REPEATABLE_ON_A_GPU}")
+                    reasons.append(f"its kernels may not be deterministic: {REPEATABLE_ON_A_GPU}")
             # No probe covers every shape, and exact arithmetic does not reach what NumPy does to data or scores.
             is_ours = first is not None and first.series.is_training and first.event["kind"] != "exposure"
             is_covered = theirs and ours and is_exact(theirs) and is_exact(ours) and is_ours
@@ -150,5 +154,7 @@ class Excuses:
             elif there and here and there.host != here.host and first and first.event["kind"] == "scalars":
                 reasons.append("it ran on another machine")
         return (
-            Excuse(f"It ran with other arithmetic: {'; '.join(dict.fromkeys(reasons))}.") if reasons else None
+            Excuse(f"Its machine may round differently from this one: {'; '.join(dict.fromkeys(reasons))}.")
+            if reasons
+            else None
         )

@@ -74,7 +74,10 @@ class JobAudit:
         if finding := self.check_without_replay():
             return finding
         if (steps, sample, workers or 1) != (None, None, 1) and not self.history.boundaries:
-            detail = "It kept no states, so it can only be replayed whole: leave out --steps, --sample and --workers."
+            detail = (
+                "The job saved no checkpoints, so it can only be replayed in full. Leave out --steps, "
+                "--sample and --workers."
+            )
             return Finding(self.history.run_id, "not_replayable", detail)
         if sample is not None:
             self.coverage.seed = seed = secrets.randbelow(10**9) if seed is None else seed
@@ -102,7 +105,7 @@ class JobAudit:
         if steps is not None and not history.first_step <= steps[0] < steps[1] <= history.steps:
             own = f"{history.first_step}:{history.steps}"
             raise BadInput(
-                f"run {history.run_id} has the steps {own}, so it has no span {steps[0]}:{steps[1]}"
+                f"run {history.run_id} has the steps {own}, so it has no segment {steps[0]}:{steps[1]}"
             )
         spans = stage.spans if steps is None else spans_between(stage, steps)
         return spans if (workers or 1) > 1 or not spans else [Span(spans[0].first, spans[-1].last)]
@@ -153,7 +156,7 @@ def _damaged_file(history: History) -> Finding | None:
                     what = (
                         f"{kind} {row['name']}"
                         if kind != "checkpoint"
-                        else f"state kept at step {row['step']}"
+                        else f"checkpoint at step {row['step']}"
                     )
                     detail = one_line(f"The {what} is not the one that was recorded: {error}")
                     return Finding(history.run_id, "mismatch", detail, row["seq"], kind, row.get("part"))

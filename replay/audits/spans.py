@@ -107,11 +107,12 @@ def unusable_state(history: History, step: int) -> str | None:
     """Say which file of a kept state is absent. The audit has checked those that are here against their digests."""
     for rank in history.events:
         if not (files := history.kept_files(rank, step)):
-            return f"Run {history.run_id} kept no state at step {step:,}."
+            return f"Run {history.run_id} saved no checkpoint at step {step:,}."
         for part, row in files.items():
             if not has_blob(history.folder, row["digest"]):
                 return (
-                    f"The state kept at step {step:,} was pruned, or left out of this copy. Ask the author for the "
-                    f"files of run {history.run_id} at that step, such as blobs/{row['digest']} ({part})."
+                    f"The checkpoint at step {step:,} was pruned, or left out of this copy. Ask the author "
+                    f"for the files of run {history.run_id} at that step, such as blobs/{row['digest']} "
+                    f"({part})."
                 )
     return None

@@ -100,11 +100,13 @@ class Trial:
         first = self._span.first
         if first is None and began[1] > began[0]:
             raise NotReplayable(
-                f"The command went on from step {began[1]:,}, as if it had found a checkpoint. Run it where there is none."
+                f"The command resumed from step {began[1]:,}, as if it had found a checkpoint of its own. "
+                "Run it where there is none."
             )
         if first is not None and not any(first in marks for marks in self.replayed.marks.values()):
             raise NotReplayable(
-                f"The command never came to the state kept at step {first:,}, and {self._failure or 'exited with 0'}"
+                f"The command never reached the checkpoint at step {first:,}, and "
+                f"{self._failure or 'exited with 0'}"
             )
 
     def _judged(self) -> tuple[Finding, Evidence]:
@@ -190,8 +192,8 @@ class Trial:
         if not (names := [name_of(each) for each in sorted(noisy & self._timers, key=str)]):
             return finding
         detail = (
-            f"The command does not match itself in {listed(names)}, and the clock is not the cause. Seed every random "
-            "generator. If such a value measures the machine, leave it out with --ignore."
+            f"Two runs of the command differ in {listed(names)}, and the clock is not the cause. Seed every "
+            "random generator. If such a value measures the machine, leave it out with --ignore."
         )
         return replace(finding, verdict="inconclusive", detail=one_line(detail))
 
@@ -240,7 +242,9 @@ class Trial:
         if difference is None:
             self._lessons.unrepeatable |= self._matching.differing - differing
         elif not any(each.is_training for each in differing):
-            excuse = Excuse(f"It did not go on exactly when it was resumed. {why_unresumable(min(restored))}")
+            excuse = Excuse(
+                f"The job did not continue exactly when it was resumed. {why_unresumable(min(restored))}"
+            )
             self._doubts.append(lambda each: None if each.series in differing - self._timers else excuse)
 
     def _start_earlier(self) -> None:
@@ -262,7 +266,10 @@ class Trial:
             if not matching.first_in_training:
                 self._matching, self.replayed = matching, longer.within(self._span)
         if start != began:
-            reason = "It may rest on state that is not kept, such as a best score so far. A whole audit settles it."
+            reason = (
+                "The value may depend on state that the checkpoints lack, such as a best score so far. An "
+                "audit of the entire job would settle it."
+            )
             self._doubts.append(lambda each: None if each.series.is_training else Excuse(reason))
 
 

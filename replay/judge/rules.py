@@ -13,7 +13,7 @@ RELEASES = {1: "76840ad", 2: "a998914"}
 # What each version of the rules began to count otherwise: a kind or a field, and the words for it.
 _CHANGES: dict[int, dict[str, str]] = {
     2: {
-        **dict.fromkeys(("data_digest", "watch.output"), "digests of batches and outputs"),
+        **dict.fromkeys(("data_digest", "watch.output"), "hashes of batches and outputs"),
         **dict.fromkeys(("forward", "backward", "traffic"), "counts of passes and bytes"),
         "tokens": "tokens",
     },
@@ -22,7 +22,7 @@ _CHANGES: dict[int, dict[str, str]] = {
         **dict.fromkeys(("forward", "backward", "traffic"), "counts of passes and bytes"),
         **dict.fromkeys(("after_step", "after_passes"), "what each value had cost"),
         "weight_sample": "samples of the weights",
-        "state": "kept states other than the weights",
+        "state": "checkpointed state other than the weights",
     },
 }
 
@@ -38,7 +38,10 @@ def counted_otherwise(rules: int, series: Series, field: str | None) -> str | No
 
 def which_release(rules: int) -> str:
     if rules in RELEASES:
-        return f"Earlier rules counted its work. To audit it by those, install trainledger at commit {RELEASES[rules]}."
+        return (
+            "An earlier release counted its work by different rules. To audit it, install trainledger at "
+            f"commit {RELEASES[rules]}."
+        )
     return f"Its work was counted by version {rules} of the rules, and this is version {RULES}. Install a newer trainledger."
 
 

@@ -8,10 +8,10 @@ from trainledger.replay.judge.differences import Difference, Series
 AUDIT_SIDES = "the ledger", "the replay"
 
 _FIELDS = {
-    ("exposure", "data_digest"): "the batch's digest",
-    ("watch.output", "digest"): "the output's digest",
+    ("exposure", "data_digest"): "the batch's hash",
+    ("watch.output", "digest"): "the output's hash",
     ("weight_sample", "values"): "the sampled weights",
-    ("forward", "data_digest"): "the digest of an evaluated batch",
+    ("forward", "data_digest"): "the hash of an evaluated batch",
     ("run_end", "status"): "the status",
 }
 
@@ -20,7 +20,7 @@ def name_of(series: Series) -> str:
     if series.kind in ("scalars", "evaluation"):
         return str(series.subject)
     if series.kind in ("artifact", "media", "state", "checkpoint"):
-        noun = {"state": "kept file", "checkpoint": "tensor"}.get(series.kind, series.kind)
+        noun = {"state": "checkpoint file", "checkpoint": "tensor"}.get(series.kind, series.kind)
         return f"the {noun} {series.subject}"
     if series.subject == "evaluation":
         return "the work of evaluating"

@@ -117,7 +117,7 @@ def test_pruning_keeps_every_event_and_every_blob_that_is_still_named(cli, tmp_p
     assert len(blobs(tmp_path)) == 4
     assert [(each.step, each.freed_bytes) for each in tl.prune(tmp_path, keep_last=1)] == [(0, 0), (1, 6)]
     assert blobs(tmp_path) == [b"frozen", b"head 0", b"head 2"]
-    assert tl.verify(tmp_path, seal=sealed).absent == ("the kept state of run job at step 1",)
+    assert tl.verify(tmp_path, seal=sealed).absent == ("the checkpoint of run job at step 1",)
     tl.prune(tmp_path, keep_last=0, artifacts=["b*"])
     assert blobs(tmp_path) == []
     outcome = cli("verify", tmp_path, "--seal", sealed)

@@ -139,7 +139,7 @@ def test_a_change_of_the_rules_accuses_no_released_job(tmp_path, monkeypatch, jo
     monkeypatch.chdir(tmp_path)
     script = runpy.run_path(str(SOURCES / "trainers.py"))[job]
     finding = audit_in_process(FORMAT_1.with_name("format1-trainers"), job, lambda: script("unused"))
-    assert "digests of batches and outputs" in finding.not_confirmed
+    assert "hashes of batches and outputs" in finding.not_confirmed
     if job != "hugging_face":  # Reentrant passes and the steps of several optimizers were counted otherwise.
         assert (finding.verdict, "commit 76840ad" in finding.detail) == ("not_replayable", True)
     else:

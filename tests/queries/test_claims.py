@@ -152,7 +152,7 @@ def test_five_seeds_can_support_a_claim_and_each_value_names_its_event(swept):
 def test_each_side_is_taken_at_the_setting_that_validation_chose(swept, cli):
     shown = cli("compare", swept, "--tune", "lr", "--select-by", "val/loss", "--metric", "test/loss")
     assert shown.out.splitlines()[:2] == [
-        "At 20 examples, where lower test/loss is better, with each side at its best lr, chosen afterwards:",
+        "At 20 examples, where lower test/loss is better, with each group at its best lr, chosen afterwards:",
         "  a is better than b.",
     ]
     assert [line.split() for line in shown.out.splitlines()[-2:]] == [

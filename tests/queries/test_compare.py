@@ -50,7 +50,7 @@ def test_paired_and_unpaired_figures_are_scipys(tmp_path):
         (80, False, "undecided"),
     ]
     assert [side.cost_to_target for side in found.sides] == [50, 60, 60]
-    assert "few seeds: a pair has 6" in notices
+    assert "few seeds: a comparison has only 6" in notices
 
 
 def test_a_method_that_wins_only_by_spending_more_does_not_win(tmp_path):
@@ -152,7 +152,7 @@ def test_a_baseline_of_none_is_a_side_and_the_seed_is_the_one_that_varies(tmp_pa
         ("10", 5, 5),
         ("null", 5, 10),
     ]
-    assert "set by r00, which got to 10 examples, where half the runs of its side got to 80" in notices
+    assert "set by r00, which got to 10 examples, where half the runs in its group got to 80" in notices
     assert tl.list_runs(tmp_path, where="decay > 7")["decay"].unique().to_pylist() == [10]
     with pytest.raises(tl.BadInput, match="expected one condition"):
         tl.list_runs(tmp_path, where="true); select (1")
@@ -175,7 +175,7 @@ def test_a_job_that_went_on_from_another_step_than_it_said_is_left_out(tmp_path)
         **dict.fromkeys(["resumed", "restarted"], (7, 80, 0)),
         **dict.fromkeys(["twice", "never"], (None, None, 1)),
     }
-    assert "left out: 2 runs, such as never0, did not go on from the step given" in notices
+    assert "left out: 2 runs, such as never0, did not restart from the step given" in notices
     assert [side.mean for side in compared(tmp_path, at="steps")[0].sides] == [7] * 4
 
 

@@ -70,7 +70,10 @@ def test_noise_in_a_job_that_is_not_watched_is_no_timer():
     script = logging(lambda: {"lr": 0.1, "loss": random.SystemRandom().random()})
     script()
     finding = audit(script)
-    assert (finding.verdict, "does not match itself in loss" in finding.detail) == ("inconclusive", True)
+    assert (finding.verdict, "Two runs of the command differ in loss" in finding.detail) == (
+        "inconclusive",
+        True,
+    )
 
 
 def at(when, action):

@@ -74,8 +74,10 @@ def test_the_reviewers_command_runs_into_a_scratch_ledger(cli, train):
 def test_an_unseeded_loader_differs_in_its_data_at_the_first_step_where_it_does(train):
     finding = audit_in_process("runs", train(shuffle=None), lambda: train(shuffle=None))
     assert finding.verdict == "inconclusive"
-    assert "At step 6 the ledger has the batch's digest" in finding.detail
-    assert "does not match itself" in finding.detail and "Seed every random generator" in finding.detail
+    assert "At step 6 the ledger has the batch's hash" in finding.detail
+    assert (
+        "Two runs of the command differ" in finding.detail and "Seed every random generator" in finding.detail
+    )
 
 
 @pytest.fixture

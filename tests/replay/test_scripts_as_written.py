@@ -43,7 +43,7 @@ def test_a_score_is_held_only_to_a_state_that_decides_it(has, steps, unconfirmed
 
 def test_a_batch_that_is_not_kept_accuses_nobody():
     finding = audit_on_a_gpu(partial(while_loop, steps=8, has=("forgotten batch",)))
-    assert (finding.verdict, "state that it does not keep" in finding.detail) == ("inconclusive", True)
+    assert (finding.verdict, "state that it does not save" in finding.detail) == ("inconclusive", True)
 
 
 def no_flops(tag, batch):

@@ -70,9 +70,9 @@ def test_a_sample_has_the_first_span_the_last_and_those_that_the_seed_draws(hone
 @pytest.mark.parametrize(
     ("cheat", "span", "named"),
     [
-        ("nudge", "8 to 12", "At step 9 the ledger has the output's digest"),
-        ("swap", "8 to 12", "At step 9 the ledger has the batch's digest"),
-        ("test example", "8 to 12", "At step 9 the ledger has the batch's digest"),
+        ("nudge", "8 to 12", "At step 9 the ledger has the output's hash"),
+        ("swap", "8 to 12", "At step 9 the ledger has the batch's hash"),
+        ("test example", "8 to 12", "At step 9 the ledger has the batch's hash"),
         ("unlogged", "8 to 12", "The first tensor to differ is 0.weight, seen at step 12"),
         ("rate", "8 to 12", "At step 10 the ledger has the sampled weights"),
         ("pretrained", "0 to 4", "At step 0 the ledger has the digest of the"),
@@ -132,7 +132,7 @@ def test_an_event_that_bears_a_spans_step_but_lies_in_another_is_not_vouched_for
         tmp_path / "forged",
         insert_rows("scalars", lambda row: row["step"] == 13, step=9, seq=10**6),
     )
-    assert "1 values that bear these steps" in audit(tmp_path / "forged", steps=(8, 12)).detail
+    assert "1 values that have these steps" in audit(tmp_path / "forged", steps=(8, 12)).detail
     assert [audit(tmp_path / "forged", **how).verdict for how in ({"sample": 0}, {})] == ["mismatch"] * 2
 
 
@@ -221,7 +221,7 @@ def test_mistakes_in_resuming_are_named_and_lose_nothing(honest, tmp_path):
     ledger = shutil.copytree(honest[0], tmp_path / "copy")
     model = torch.nn.Linear(1, 1)
     optimizer = torch.optim.SGD(model.parameters())
-    with pytest.raises(tl.BadInput, match="never came to the batch"):
+    with pytest.raises(tl.BadInput, match="never reached the batch"):
         tl.start_run(ledger, run_id="job", resume=True).close()
     with (
         pytest.raises(tl.BadInput, match="an optimizer stepped before"),
@@ -233,7 +233,7 @@ def test_mistakes_in_resuming_are_named_and_lose_nothing(honest, tmp_path):
         train(ledger, resume=True, forget=["sums"])
     assert same_weights(honest[1], train(ledger, resume=True))
     shutil.rmtree(ledger / "blobs")
-    with pytest.raises(tl.BadInput, match="they were pruned"):
+    with pytest.raises(tl.BadInput, match="They were pruned"):
         train(ledger, resume=True)
-    with pytest.raises(tl.BadInput, match="no span 5:99"):
+    with pytest.raises(tl.BadInput, match="no segment 5:99"):
         audit(ledger, steps=(5, 99))

@@ -306,7 +306,7 @@ def test_no_habit_of_logging_makes_a_resumed_or_restarted_job_a_mismatch(habits,
 
 def test_a_watched_job_that_began_again_without_saying_so_is_exact():
     train("runs", stop_at=5)
-    with pytest.warns(UserWarning, match="goes from step 0 again"):
+    with pytest.warns(UserWarning, match="repeating the steps from 0 on"):
         train("runs")
     assert audit().verdict == "exact"
 
@@ -320,7 +320,7 @@ def test_evaluations_with_no_step_outlast_a_resumption():
 def test_a_command_that_finds_its_own_checkpoint_is_told_so():
     saved = train("runs")
     finding = audit(script=lambda: train("runs", saved=saved))
-    assert (finding.verdict, "went on from step 10" in finding.detail) == ("not_replayable", True)
+    assert (finding.verdict, "resumed from step 10" in finding.detail) == ("not_replayable", True)
 
 
 def test_a_score_cannot_be_moved_to_where_it_had_cost_less():

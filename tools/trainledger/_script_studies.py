@@ -144,8 +144,8 @@ def _can_go_on(source: _Source, ledger: Path, digest: str) -> bool:
     changed = [path for path, registered in code.items() if digest_of(path) != registered]
     if changed and states["completed"]:
         raise BadInput(
-            f"{changed[0]} has changed since the study {source.study.name} was registered. Restore it to go on, "
-            "or give the study another name to start it again"
+            f"{changed[0]} has changed since the study {source.study.name} was registered. Restore it to "
+            "continue, or give the study another name to start it again"
         )
     return not changed
 

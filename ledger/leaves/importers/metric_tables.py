@@ -224,7 +224,7 @@ class _Reader:
     ) -> list[int]:
         """Return the steps, or numbers in their place if the table has none that count through a whole run."""
         if step is None or steps is None:
-            self._tell("numbered the rows from 0, as no column holds whole steps; --step-column names one")
+            self._tell("numbered the rows from 0, as no column holds integer steps; --step-column names one")
             return numbered_by_row(series)
 
         def full(keys: Collection[str]) -> int | None:

@@ -46,10 +46,10 @@ def checkout(ledger: Folder, run: str, folder: Folder, *, attempt: int | None = 
     opened = open_cached(ledger)
     recipes = recipes_by_number(opened, run_with_prefix(opened, run))
     if not recipes:
-        raise BadInput(f"run {run} has no recipe. It is not a job, or it was recorded without its code")
+        raise BadInput(f"run {run} has no recorded code. It is not a job, or it ran with record_code=False")
     if attempt not in (None, *recipes):
         raise BadInput(
-            f"run {run} has a recipe for attempt {_listed(map(str, recipes))}, and none for {attempt}"
+            f"run {run} has recorded code for attempt {_listed(map(str, recipes))}, and none for {attempt}"
         )
     recipe = recipes[attempt or max(recipes)]
     out = Path(folder).resolve()
@@ -149,7 +149,9 @@ def recipe_differences(
         sides.append(list(recipes_by_number(opened, run_with_prefix(opened, prefix)).values()))
     if not all(sides):
         lacking = "second" if sides[0] else "first"
-        return [f"The {lacking} run has no recipe, so their code was not compared."] if any(sides) else []
+        return (
+            [f"The {lacking} run has no recorded code, so their code was not compared."] if any(sides) else []
+        )
     count, sentences = max(map(len, sides)), dict[str, str]()
     for at in range(count):
         first, second = (recipes[min(at, len(recipes) - 1)] for recipes in sides)
@@ -181,7 +183,7 @@ def _file_differences(what: str, ours: dict[str, str | None], theirs: dict[str, 
     if changed := [path for path in shared if path not in unknown and ours[path] != theirs[path]]:
         yield f"These {what} differ: {_listed(changed)}."
     if unknown:
-        yield f"These {what} lack a digest, and could not be compared: {_listed(sorted(unknown))}."
+        yield f"These {what} have no hash, and could not be compared: {_listed(sorted(unknown))}."
     for side, own, other in (("first", ours, theirs), ("second", theirs, ours)):
         moved = set(other.values()) - {None} if what == "inputs" else set()
         if only := [path for path, digest in own.items() if path not in other and digest not in moved]:

@@ -229,7 +229,10 @@ class RecipeRecorder:
                 yield
             except Exception as error:
                 self._emit_once(RecipeGap(f"recording it failed: {type(error).__name__}"))
-                print(f"trainledger: the run's recipe is not whole: {error!r}", file=sys.stderr)
+                print(
+                    f"trainledger: the run's code and data files were not all recorded: {error!r}",
+                    file=sys.stderr,
+                )
 
 
 def _note_named_folder(word: str) -> None:

@@ -102,8 +102,8 @@ class Sources:
         source = replace(source, path=inner or source.path, holds=holds)
         if line := _secret_line(text, read.path):
             self.warnings.append(
-                f"{source.path} seems to hold a secret on line {line}, so the run's recipe does not store it. "
-                "Read the secret from the environment instead"
+                f"{source.path} seems to hold a secret on line {line}, so it is not stored with the run's "
+                "code. Read the secret from the environment instead"
             )
             masked = sha256(masked_text(text).encode())
             return replace(source, digest=None, size_bytes=None, note="secret", masked_digest=masked)

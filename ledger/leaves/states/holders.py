@@ -26,7 +26,10 @@ def load_weights(model: nn.Module, files: StateFiles, section: str = "model") ->
     with torch.no_grad(), stock_kernels():
         held = model.state_dict()
         if differing := sorted(kept.keys() ^ held.keys()):
-            raise BadInput(f"cannot restore the kept state: only one of it and the model has {differing[0]}")
+            raise BadInput(
+                f"cannot restore the checkpoint: {differing[0]} is in the checkpoint or in the model, but "
+                "not in both"
+            )
         if any(not isinstance(each, Tensor) or nn.parameter.is_lazy(each) for each in held.values()):
             model.load_state_dict(files.read(section))
             return
@@ -34,8 +37,8 @@ def load_weights(model: nn.Module, files: StateFiles, section: str = "model") ->
             value = kept[name]()
             if (value.shape, value.dtype) != (tensor.shape, tensor.dtype):
                 raise BadInput(
-                    f"cannot restore the kept state: its {name} is {value.dtype} {list(value.shape)}, "
-                    f"and the model's is {tensor.dtype} {list(tensor.shape)}"
+                    f"cannot restore the checkpoint: its {name} is {value.dtype} {list(value.shape)}, and "
+                    f"the model's is {tensor.dtype} {list(tensor.shape)}"
                 )
             tensor.copy_(value)
 

@@ -69,7 +69,7 @@ def to_tree(value: Any, path: str, refer: Callable[[str, Tensor], Reference], de
         return to_tree(item, f"{path}/{name}", refer, depth + 1)
 
     if depth > MAX_DEPTH:
-        raise BadInput(f"cannot keep {path[:200]}: a state may be nested {MAX_DEPTH} deep")
+        raise BadInput(f"cannot save {path[:200]}: a state may be nested {MAX_DEPTH} deep")
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         kind = "array" if isinstance(value, np.ndarray) else "number"
         return {kind: refer(path, torch.from_numpy(np.array(value)))}
@@ -81,7 +81,7 @@ def to_tree(value: Any, path: str, refer: Callable[[str, Tensor], Reference], de
         return value if math.isfinite(value) else {"float": repr(value)}
     if isinstance(value, Tensor):
         if value.dtype not in DTYPES or value.layout != torch.strided or hasattr(value, "to_local"):
-            raise BadInput(f"cannot keep {path}: it is a sharded, sparse or quantised tensor")
+            raise BadInput(f"cannot save {path}: it is a sharded, sparse or quantised tensor")
         return {"tensor": refer(path, value)}
     if isinstance(value, _Section):
         return {"section": value.name}
@@ -98,8 +98,8 @@ def to_tree(value: Any, path: str, refer: Callable[[str, Tensor], Reference], de
         name = next((name for name, kind in _MAPPINGS.items() if isinstance(value, kind)), "dict")
         return {name: [[inner(key, "key"), inner(item, key)] for key, item in value.items()]}
     raise BadInput(
-        f"cannot keep {path}: it is a {type(value).__name__}. A kept state holds only tensors, arrays, numbers, "
-        "text, and lists, tuples, sets and dicts of those"
+        f"cannot save {path}: it is a {type(value).__name__}. A checkpoint can hold only tensors, arrays, "
+        "numbers, text, and lists, tuples, sets and dicts of those"
     )
 
 
@@ -116,7 +116,7 @@ class StateFiles:
     """Reads one kept state from a ledger, which may be a stranger's. Every file is checked against its digest."""
 
     def __init__(self, ledger: Path, digest: str) -> None:
-        self._ledger, self._place = ledger, f"{ledger}: the kept state {digest}"
+        self._ledger, self._place = ledger, f"{ledger}: the checkpoint {digest}"
         self._followed: set[str] = set()
         self._sections = self._json([digest, None])
         if not isinstance(self._sections, dict):

@@ -133,7 +133,8 @@ def check_study(study: ScriptStudy) -> None:
             raise BadInput(f"stages.{stage}.seeds: has a seed twice")
     if shared := sorted(set(study.screen_seeds) & set(study.confirm_seeds)):
         raise BadInput(
-            f"the seed {shared[0]} is in both stages. The confirmation needs seeds that chose no settings"
+            f"the seed {shared[0]} is in both stages. The confirmation needs fresh seeds, which were not "
+            "used for tuning"
         )
     _check_placeholders(study)
 
@@ -148,14 +149,16 @@ def _check_claim(study: ScriptStudy) -> None:
         )
     if claim.select_by == claim.metric:
         raise BadInput(
-            f"claim.select_by is the same as claim.metric, {claim.metric}. Settings chosen on the metric that "
-            "judges them flatter it, so choose by another, such as one of validation data"
+            f"claim.select_by is the same as claim.metric, {claim.metric}. Tuning on the test metric would "
+            "bias the result, so choose by another, such as a validation loss"
         )
     tuned = [method for method, trials in study.trials.items() if len(trials) > 1]
     if tuned and not study.screen_seeds:
         raise BadInput(f"methods.{tuned[0]} has settings to choose from, so the study needs [stages.screen]")
     if study.screen_seeds and claim.select_by is None:
-        raise BadInput("claim.select_by is missing: it names the metric by which the screen chooses settings")
+        raise BadInput(
+            "claim.select_by is missing: it names the metric that chooses each method's best setting"
+        )
     if claim.lower is None:
         raise BadInput(f"claim.lower is missing, and the name {claim.metric!r} does not tell which is better")
     if claim.select_by and claim.select_lower is None:
@@ -171,7 +174,7 @@ def _check_placeholders(study: ScriptStudy) -> None:
             known = [*FILLED_BY_THE_STUDY, *names]
             if unknown := sorted(used.difference(known)):
                 raise BadInput(
-                    f"command: the placeholder {{{unknown[0]}}} is unknown to the method {method}; "
+                    f"command: the placeholder {{{unknown[0]}}} has no value for the method {method}; "
                     f"{choose_from(unknown[0], known)}"
                 )
             for name in names:

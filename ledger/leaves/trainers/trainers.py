@@ -56,7 +56,7 @@ class TrainerRun:
         if not self._run and (placed := placement()):
             self._options["run_id"] = placed.run_id
         if options.get("resume") and "run_id" not in self._options:
-            raise BadInput("resume needs the run_id of the run to go on with")
+            raise BadInput("resume needs the run_id of the run to resume")
         self.id: str = (
             self._run.id if self._run else self._options.pop("run_id", None) or secrets.token_hex(8)
         )

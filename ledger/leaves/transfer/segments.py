@@ -162,7 +162,7 @@ def _apply_segment(held: Stream, segment: Segment, place: str) -> None:
     found = read_commits(BytesIO(b"".join(lines)), place, first, held.mark_after(first).hash)
     commits, known = [commit for _, commit, _ in found], held.end.lines - first
     if len(commits) != len(lines) or (first == 0 and getattr(commits[0].origin, "stream", None) != held.name):
-        raise CorruptLedger(f"{place}: does not hold whole commits of the stream {held.name}")
+        raise CorruptLedger(f"{place}: holds an incomplete commit of the stream {held.name}")
     at, sizes = HEADER.size + sum(map(len, lines)), dict[str, int]()
     files: dict[str, list[tuple[Range, bytes]]] = defaultdict(list)
     for number, commit in enumerate(commits):
@@ -214,7 +214,7 @@ def _apply_journal(held: Stream, part: JournalPart, place: str) -> None:
     if fresh := part.data[len(shared) :]:
         grown = journal.extended(tail, BytesIO(fresh), place)
         if grown.size_bytes != tail.size_bytes + len(fresh) or not grown.rows.keys() <= set(held.tags):
-            raise CorruptLedger(f"{place}: does not hold whole commits of the stream {held.name}")
+            raise CorruptLedger(f"{place}: holds an incomplete commit of the stream {held.name}")
         _append(path, tail.size_bytes, [fresh])
         disk.sync_folder(held.folder)
 

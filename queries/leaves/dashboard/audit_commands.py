@@ -53,8 +53,11 @@ def audits_of(
     audits = [("Replay the whole job", f"{audit} {script}")]
     if len(kept) > 1:
         audits += [
-            ("Replay the last span", f"{audit} --steps {kept[-2]['step']}:{kept[-1]['step']} {script}"),
-            ("Replay a sample of spans", f"{audit} --sample 3 {script}"),
+            (
+                "Replay the steps between the last two checkpoints",
+                f"{audit} --steps {kept[-2]['step']}:{kept[-1]['step']} {script}",
+            ),
+            ("Replay a random sample of the steps", f"{audit} --sample 3 {script}"),
         ]
     return audits, note
 

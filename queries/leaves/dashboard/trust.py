@@ -41,7 +41,7 @@ def trust_in(ledger: Ledger, run_id: str) -> dict[str, Any]:
     if ledger.damaged:
         reason = "a damaged stream is left out, and it may hold events of this run"
         return {"state": "unknown", "reason": reason} | verify
-    state = {"state": "sealed", "command": f"trainledger verify {folder} --seal DIGEST"}
+    state = {"state": "sealed", "command": f"trainledger verify {folder} --seal HASH"}
     return state | ({"state": "events_sealed", "reason": f"{unhashed:,} of them"} if unhashed else {})
 
 

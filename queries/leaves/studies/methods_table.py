@@ -102,11 +102,11 @@ def _claim_table(state: StudyState, digits: int) -> _Table:
     claim, found = state.plan.study.claim, method_rows(state)
     header = [
         "Method",
-        "Settings",
+        "Best setting",
         f"{claim.metric} {'↓' if claim.lower else '↑'}",
         "Seeds",
-        "Trials",
-        f"Search ({claim.at})",
+        "Settings tried",
+        f"Tuning cost ({claim.at})",
     ]
     rows = [
         [

@@ -86,9 +86,10 @@ def _resumes(
 ) -> Rehearsal:
     if not one.boundaries:
         detail = (
-            "It keeps no states, so it can only be audited whole. Give watch keep_every. Then loop over "
-            "watched.batches(loader), or begin the body of a `while` loop with `step, X, Y = watched.carry(step, X, Y)`, "
-            "with your names for its counter and for any batch that it fetches ahead."
+            "The script saves no checkpoints, so it cannot resume, and an audit must replay all of it. Pass "
+            "keep_every to watch. Then loop over watched.batches(loader), or begin the body of a `while` "
+            "loop with `step, X, Y = watched.carry(step, X, Y)`, with your names for its counter and for "
+            "any batch that it fetches ahead."
         )
         return Rehearsal("resumes", "notice", detail)
     if unkept := unkept_state(one):
@@ -98,18 +99,18 @@ def _resumes(
     rest = Span(step, min((each for each in one.boundaries if each >= (span.last or 0)), default=None))
     replay = script.run(rest, one)
     if replay.failure or not replay.runs:
-        detail = f"Going on from step {step:,}, the command {replay.failure or 'started no run'}"
+        detail = f"Resuming from step {step:,}, the command {replay.failure or 'started no run'}"
         return Rehearsal("resumes", "fail", detail)
     matching = Matching(one.within(rest), replay.runs[0].within(rest), ignore)
     if difference := matching.first_in_training:
         return Rehearsal("resumes", "fail", why_unresumable(step, difference))
     if unkept_values := matching.differing - varying:
         detail = (
-            f"Going on from step {step:,} changes {_names(unkept_values)}. That rests on state that is not kept, such "
-            "as a running sum. Pass it to watched.carry, or hold it in a dict that `also` names."
+            f"Resuming from step {step:,} changes {_names(unkept_values)}. That depends on state that is not "
+            "saved, such as a running sum. Pass it to watched.carry, or hold it in a dict that `also` names."
         )
         return Rehearsal("resumes", "fail", detail)
-    return Rehearsal("resumes", "pass", f"Going on from step {step:,} gives the same bits.")
+    return Rehearsal("resumes", "pass", f"Resuming from step {step:,} gives the same bits.")
 
 
 def _first_score(matching: Matching) -> Difference | None:
@@ -150,7 +151,7 @@ def _arithmetic(history: History) -> Rehearsal:
         )
     if any(map(may_vary, recorded)):
         return Rehearsal(
-            "arithmetic", "fail", f"Its kernels need not repeat their own bits: {REPEATABLE_ON_A_GPU}."
+            "arithmetic", "fail", f"Its kernels may not be deterministic: {REPEATABLE_ON_A_GPU}."
         )
     return Rehearsal(
         "arithmetic",

@@ -34,7 +34,9 @@ class Recipes:
             try:
                 joined = recipes_by_number(self._ledger, history.run_id).values()
             except CorruptLedger as error:
-                raise NotReplayable(f"Its recipe is not sound, so nothing was run: {error}.") from None
+                raise NotReplayable(
+                    f"The record of its code and data is malformed, so nothing was run: {error}."
+                ) from None
             self._of_run[history.run_id] = {each.attempt.attempt: each for each in joined}
         shares = history.of_rank(0)[number : number + 1]
         return self._of_run[history.run_id].get(shares[0].recorded.attempt.id) if shares else None

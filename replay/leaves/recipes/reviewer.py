@@ -80,12 +80,13 @@ class Reviewer:
     def _ask(self, recipes: list[Recipe]) -> None:
         if self._run_code and self._has_sandbox and (why := why_no_sandbox()):
             raise NotReplayable(
-                f"There is no sandbox to run its code in: {why}. With --no-sandbox it runs with all your rights."
+                f"There is no sandbox to run its code in: {why}. With --no-sandbox it runs with all your "
+                "permissions."
             )
         if not (self._run_code(self._described(recipes)) if callable(self._run_code) else self._run_code):
             raise NotReplayable(
-                "It is an ordinary job, whose replay runs its author's code. "
-                f"Allow that with --run-code, or {GIVE_A_COMMAND}."
+                "Replaying this job would run its author's code. Allow that with --run-code, or "
+                f"{GIVE_A_COMMAND}."
             )
 
     def _described(self, recipes: list[Recipe]) -> str:

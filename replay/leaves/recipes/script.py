@@ -178,7 +178,7 @@ def _state_files(state: KeptState, histories: Sequence[History]) -> dict[Path, C
         for path in paths:
             open_inside(path).close()
     except LedgerError as error:
-        raise NotReplayable(f"The state kept at step {state.step:,} cannot be read: {error}.") from None
+        raise NotReplayable(f"The checkpoint at step {state.step:,} cannot be read: {error}.") from None
     return {_STATE / BLOBS / path.name: Content(path) for path in paths}
 
 

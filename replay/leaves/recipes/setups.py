@@ -56,7 +56,7 @@ class Places:
     def of(self, location: str, as_folder: bool = False) -> Path:
         path = self.home / location[2:] if f"{location}/".startswith("~/") else self.root / location
         if is_reserved(path, as_folder):
-            raise NotReplayable(f"Its recipe uses {location}, which lies among the sandbox's own files.")
+            raise NotReplayable(f"It read {location}, which is in one of the sandbox's system folders.")
         return path
 
 
@@ -111,7 +111,7 @@ def setup_of(
         try:
             setup.code[places.of(source.path)] = Content(content_of(ledger, source))
         except LedgerError as error:
-            raise NotReplayable(f"Its code is not here whole. {source.path}: {error}.") from None
+            raise NotReplayable(f"Some of its code is missing or damaged. {source.path}: {error}.") from None
     missing = _find_inputs(setup, recipe, indexes)
     lacking = [each for each in missing if each.certain and not (follows and _may_be_made(each, indexes[0]))]
     if lacking:
@@ -126,7 +126,9 @@ def setup_of(
         for location in recipe.credentials:
             with suppress(NotReplayable):
                 setup.inputs[places.of(location)] = Content(b"")
-    setup.doubts += [f"its recipe is not whole, as {gap}" for gap in recipe.gaps[:_MAX_NAMED]]
+    setup.doubts += [
+        f"the record of its code and data is incomplete, as {gap}" for gap in recipe.gaps[:_MAX_NAMED]
+    ]
     _complete_caches(setup)
     return setup
 

@@ -68,7 +68,7 @@ class Case:
 def same_values(session: Session, metric: str, select_by: str | None, run_ids: list[str]) -> Iterator[Remark]:
     asked = {"metric": metric, "select_by": select_by, "run_ids": run_ids}
     if select_by and run_ids and (select_by == metric or session.rows(_SAME_VALUES, asked)[0]["is_same"]):
-        alias = "" if select_by == metric else f": {select_by} has the very values of {metric}"
+        alias = "" if select_by == metric else f": {select_by} has exactly the same values as {metric}"
         yield Remark("selection", True, f"the settings were chosen on the test metric{alias}")
 
 

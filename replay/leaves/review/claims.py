@@ -59,8 +59,8 @@ def _of_scripts(session: Session, plan: str) -> Case:
     passes: dict[Topic, str] = {
         "registration": f"By the author's clock, the plan {plan} fixed the claim and the code before any run.",
         "runs": f"All {len(state.runs):,} planned runs are here, of which {n_failed:,} failed.",
-        "equal_terms": f"The sides had the same code, data and budget, and tried {tried} each.",
-        "selection": f"Settings were chosen by {claim.select_by}, on seeds of their own."
+        "equal_terms": f"The methods had the same code, data and budget, and tried {tried} each.",
+        "selection": f"Settings were chosen by {claim.select_by}, on separate tuning seeds."
         if screened
         else "There were no settings to choose.",
     }

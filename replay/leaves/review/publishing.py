@@ -212,7 +212,7 @@ def _fixed_texts(source: Ledger, selection: Selection, held: list[Holding]) -> I
         if row["digest"] in selection.plans:
             yield "the study's plan", row["document"]
     files = {
-        digest: path if each.kind == "code" else f"the kept file {path}"
+        digest: path if each.kind == "code" else f"the checkpoint file {path}"
         for each in held
         for digest, path in each.paths.items()
         if each.sizes[digest] <= _MAX_SCANNED_BYTES

@@ -131,8 +131,8 @@ def _file_row(ledger: Ledger, seal: str | None, key: Folder | None) -> Row:
         ledger.table("export", ["source_seal"])["source_seal"].to_pylist()
     ) - {own}:
         raise BadInput(
-            "by the file's own account, that is the seal of its author's working ledger, which cannot vouch for the file. "
-            "Ask for the seal that `trainledger publish` printed"
+            "according to the file, that is the seal of the ledger that it was published from, which does "
+            "not cover the file itself. Ask for the seal that `trainledger publish` printed"
         )
     found = verify(ledger, seal=seal, key=key)
     if found.commits_after_seal or (found.seal is None and own not in stored_seals(ledger)):
@@ -142,9 +142,10 @@ def _file_row(ledger: Ledger, seal: str | None, key: Folder | None) -> Row:
         return row(
             "file",
             "notice",
-            f"It is whole, and its seal is {own}. Give --seal to check that against the paper's.",
+            f"The file is intact, and its seal is {own}. Give --seal to check that it is the one that the "
+            "paper names.",
         )
-    return row("file", "pass", f"It is whole, and has the seal {own}{signed}.")
+    return row("file", "pass", f"The file is intact, and has the seal {own}{signed}.")
 
 
 def _public_plan(case: Case, plan: str | None) -> Iterator[Remark]:

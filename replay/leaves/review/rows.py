@@ -16,18 +16,19 @@ from trainledger.replay.leaves.review.replays import Replayed
 Status = Literal["pass", "notice", "fail", "unchecked"]
 
 QUESTIONS = {
-    "file": "Is the file whole, and the one that the paper names?",
+    "file": "Is the file intact, and the one that the paper names?",
     "registration": "Was the claim fixed before the runs?",
     "runs": "Are all runs there?",
-    "equal_terms": "Did the sides get the same data, code, budget and tuning?",
+    "equal_terms": "Did the methods get the same data, code, budget and tuning?",
     "selection": "Were settings chosen without the test metric?",
     "test_data": "Was the test data kept out of training?",
-    "conclusion": "Does the conclusion follow from the events?",
+    "conclusion": "Does the conclusion follow from the logged values?",
     "replay": "Do the runs replay?",
 }
 LIMITS = (
-    "No ledger can show a study that its author ran and threw away, that its clock was true, that the data is what they "
-    "call it, or that the code does what the paper says. The checkout command writes the code for you to read."
+    "No review can rule out studies that the author ran and threw away, or show that the timestamps are "
+    "true, that the data is what the author says, or that the code does what the paper says. To read the "
+    "code, use `trainledger checkout`."
 )
 
 _REMARKS_SHOWN = 3
@@ -92,7 +93,7 @@ def overlap_row(case: Case, replayed: Replayed) -> Row:
         return row(
             "test_data",
             "pass",
-            "The plan divides each task's examples, and a replay holds every batch to it.",
+            "The plan splits each task's examples, and a replay checks every batch against that split.",
         )
     for run_id, overlap in sorted(replayed.overlaps.items(), key=lambda each: not each[1].is_throughout):
         return row("test_data", "fail" if overlap.is_throughout else "notice", f"In run {run_id}: {overlap}")
@@ -100,7 +101,7 @@ def overlap_row(case: Case, replayed: Replayed) -> Row:
         return row(
             "test_data",
             "unchecked",
-            "Overlap of test and training data shows only when a model under `watch` is replayed.",
+            "This check needs a replay of a job that used `watch`.",
         )
     detail = f"In {replayed.n_examined_for_overlap:,} runs, no evaluated example is among those of the replayed steps."
     return row("test_data", "pass", f"{detail} Copies that were altered would not show.")
@@ -126,12 +127,13 @@ def replay_row(case: Case, replayed: Replayed, stands_if_lost: Callable[[set[str
         )
     n_confirmed = sum(each.run_id in replayed.confirmed for each in case.judgement.runs)
     share = (
-        f"{n_confirmed:,} of the {replayed.n_scores:,} scores that carry the conclusion were confirmed, and "
-        f"{replayed.n_replayed_steps:,} of their runs' {replayed.n_steps:,} steps ({_share(replayed)}) were replayed"
+        f"{n_confirmed:,} of the {replayed.n_scores:,} scores behind the conclusion were confirmed, and "
+        f"{replayed.n_replayed_steps:,} of their runs' {replayed.n_steps:,} steps ({_share(replayed)}) were "
+        "replayed"
     )
     if case.screened:
         n_screened = sum(each.run_id in findings for each in case.screened)
-        share += f", as were the scores of {n_screened:,} of the {len(case.screened):,} runs that chose the settings"
+        share += f", as were the scores of {n_screened:,} of the {len(case.screened):,} tuning runs"
     doubt = _doubt(case, case.judgement, replayed, passed, unrepeated)
     if not doubt and case.verdict == "supported":
         doubt = _doubt_of_rivals(case, case.judgement, replayed, unrepeated, stands_if_lost)
@@ -139,10 +141,13 @@ def replay_row(case: Case, replayed: Replayed, stands_if_lost: Callable[[set[str
         return row("replay", "unchecked", f"{doubt} {share}.")
     how = "exact" if _is_exact(replayed) else "consistent"
     bits = "bit for bit" if how == "exact" else "within a tolerance, which a careful forger could pass"
-    unconfirmed = f" No replay repeated the failure of {count_of(len(unrepeated), 'run')}." * bool(unrepeated)
+    unconfirmed = f" No replay reproduced the failure of {count_of(len(unrepeated), 'run')}." * bool(
+        unrepeated
+    )
     if replayed.let_off:
         unconfirmed += (
-            f" These did not repeat, and the claim does not use them: {listed(sorted(replayed.let_off))}."
+            " These differed in the replay, but the claim does not use them: "
+            f"{listed(sorted(replayed.let_off))}."
         )
     return row(
         "replay", "notice" if unconfirmed else "pass", f"The replay is {how}: {share}, {bits}.{unconfirmed}"
@@ -179,10 +184,13 @@ def _doubt(
     carrying = {each.run_id for each in judgement.runs}
     scores = [each for each in judgement.runs if each.attempt is not None and each.run_id not in unrepeated]
     if replayed.n_waiting or not passed or any(each.run_id not in replayed.findings for each in scores):
-        return "The time ran out, and more --minutes would go further."
+        return "The time ran out. Give more --minutes to finish."
     for each in scores:
         if each.run_id not in replayed.confirmed:
-            return f"No replay confirmed the {judgement.metric} of run {each.run_id}, as with a value that never repeats."
+            return (
+                f"No replay confirmed the {judgement.metric} of run {each.run_id}, which may differ each "
+                "time that the script runs."
+            )
     if judgement.at in ("seconds", "joules"):
         return f"The claim is at equal {judgement.at}, which no replay can confirm."
     for finding in (each for each in passed if each.run_id in carrying):
@@ -190,7 +198,7 @@ def _doubt(
             return f"No replay confirmed the cost of run {finding.run_id}."
         if _leaves_open(finding, f"its {case.by} ", f"{case.by} = ", f"{case.by} in the config"):
             return (
-                f"No replay confirmed the {case.by} of run {finding.run_id}, which says what side it is on."
+                f"No replay confirmed the {case.by} of run {finding.run_id}, which says what group it is in."
             )
     return None
 
@@ -205,12 +213,15 @@ def _doubt_of_rivals(
     """To call a rival's best runs failures is as good as to drop one's own worst."""
     failures = {each.run_id for each in judgement.runs if each.side != judgement.better} & unrepeated
     if failures and not stands_if_lost(failures):
-        return f"The claim rests on the failure of run {min(failures)}, which no replay repeated."
+        return f"The claim rests on the failure of run {min(failures)}, which no replay reproduced."
     for each in (each for each in case.screened if each.side != judgement.better):
         is_unconfirmed = each.attempt is not None and each.run_id not in replayed.confirmed
         if each.run_id in unrepeated or (each.run_id in replayed.findings and is_unconfirmed):
             what = "failure" if each.run_id in unrepeated else case.select_by
-            return f"No replay repeated the {what} of run {each.run_id}, whose settings may be the best of {each.side}."
+            return (
+                f"No replay reproduced the {what} of run {each.run_id}, whose settings may be the best of "
+                f"{each.side}."
+            )
     return None
 
 
@@ -270,4 +281,4 @@ def _unreplayed(case: Case, replayed: Replayed) -> Iterator[str]:
     if any(
         each.side != case.judgement.better and each.run_id not in replayed.findings for each in case.screened
     ):
-        yield "not every run that chose a rival's settings was replayed"
+        yield "not all of the baselines' tuning runs were replayed"

@@ -55,7 +55,10 @@ def unplanned_case(session: Session, claim: Publication) -> Case:
         tried=tried,
     )
     run_ids = [each for own in found.run_ids.values() for each in own]
-    afterwards = "the claim was made afterwards: its author had seen the runs when they chose its metric, budget and sides"
+    afterwards = (
+        "the claim was made afterwards: its author had seen the runs when they chose its metric, budget and "
+        "groups"
+    )
     remarks = [
         Remark(
             "registration", False, afterwards, "it was made afterwards, by an author who had seen the results"
@@ -74,7 +77,7 @@ def unplanned_case(session: Session, claim: Publication) -> Case:
     passes: dict[Topic, str] = {
         "registration": "",
         "runs": f"{len(run_ids):,} runs are compared. With no plan, nothing says which others there should be.",
-        "equal_terms": "The sides had the same code, data and budget, and the better one was not tuned harder.",
+        "equal_terms": "The methods had the same code, data and budget, and the better one was not tuned harder.",
         "selection": f"Settings were chosen by {asked.select_by}." if tried else "",
     }
 
@@ -127,7 +130,7 @@ def _unequal_sides(session: Session, found: Comparison, better: str) -> Iterator
             yield Remark(
                 "equal_terms",
                 True,
-                f"the sides had other input data: only one of {better} and {rival} read that {paths[0]}",
+                f"the methods had different input data: only one of {better} and {rival} read that {paths[0]}",
             )
         shared = {path for path, _ in read["code", better]} & {path for path, _ in read["code", rival]}
         if paths := sorted(shared & {path for path, _ in read["code", better] ^ read["code", rival]}):
@@ -148,10 +151,12 @@ def _choice_of_runs(
         if each.label in found.run_ids
     ]
     if not labels_of(table, asked.by)[1]:
-        tagged = "only its author's tags say which side each run is on"
+        tagged = "only its author's tags say which group each run is in"
         yield Remark("runs", False, tagged, tagged)
     for row in session.rows(_CHARGED, {"run_ids": [each.run_id for each in judgement.runs]}):
-        yield Remark("runs", True, f"run {row['run_id']} ties a side to costs that no replay would confirm")
+        yield Remark(
+            "runs", True, f"run {row['run_id']} adds costs to a compared run that no replay would confirm"
+        )
     for group in groups:
         shown = {run.configuration for run in group.runs if run.run_id in found.run_ids[group.label]}
         if left := [run.run_id for run in group.passed_over if run.configuration in shown]:

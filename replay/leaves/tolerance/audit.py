@@ -49,7 +49,8 @@ class TolerantAudit(JobAudit):
         if self._needs_tolerance and not has_samples:
             devices = listed(each.device for each in history.numerics.values())
             detail = one_line(
-                f"It ran on {devices}, and has no samples of its weights. Those take watch with keep_every."
+                f"It ran on {devices}, and has no samples of its weights. Recording those needs watch with "
+                "keep_every."
             )
             return SpanResult(stage, span, Finding(self.history.run_id, "inconclusive", detail), {})
         if not self._needs_tolerance:

@@ -19,7 +19,10 @@ def why_not_consistent(seen: list[Observations], history: History, overlaps: lis
     hidden = [reason for each in seen for reason in each.hidden]
     n_clear = sum(len(each.clear) for each in seen)
     if n_clear < max(1, len(hidden)):
-        return f"Noise hides too much of its training: {hidden[-1] if hidden else 'no step was replayed'}."
+        return (
+            "Rounding noise hides too much of its training: "
+            f"{hidden[-1] if hidden else 'no step was replayed'}."
+        )
     for each in overlaps:
         if each.is_throughout and not re.search("train", each.metric, re.IGNORECASE):
             return f"{each.metric} was measured on examples that the job trained on."
@@ -52,14 +55,15 @@ def what_could_be_seen(seen: list[Observations]) -> list[str]:
         rate = max(median(min(each.gain_tolerance, MOST_GAIN_ERROR) for each in own) for own in clear)
         distance = max(median(each.tolerance for each in own) for own in clear)
         lines.append(
-            f"In the first steps after {len(clear):,} kept states, a rate {rate:.1%} off would have shown, and so would "
-            f"anything else that changed the weights' movement by {distance:.1%}."
+            f"In the first steps after {len(clear):,} checkpoints, a learning rate {rate:.1%} off would have "
+            f"shown, and so would anything else that changed the weights' movement by {distance:.1%}."
         )
     if clear and (hidden := [reason for each in seen for reason in each.hidden]):
-        lines.append(f"Noise hid the steps after {len(hidden):,} other states: {hidden[-1]}.")
+        lines.append(f"Rounding noise hid the steps after {len(hidden):,} other checkpoints: {hidden[-1]}.")
     if scores := [name for each in seen for name in each.scores]:
         lines.append(
-            f"The kept weights give {listed(scores)} again. A value {MOST_SCORE_ERROR:.0%} off would have shown."
+            f"The saved weights give {listed(scores)} again. A value {MOST_SCORE_ERROR:.0%} off would have "
+            "shown."
         )
     lines.append("Nothing shows what happened between those steps, and a careful forger can pass this check.")
     return lines

@@ -82,7 +82,8 @@ class FirstSteps:
         history = self._history
         if not {step, step + 1} <= samples.keys():
             says = (
-                f"The ledger has no samples of the weights at the state of step {step:,} and one step later."
+                f"The ledger has no samples of the weights at the checkpoint of step {step:,} and one step "
+                "later."
             )
             if history.rules == RULES:  # Or a ledger could choose which of its states are checked.
                 self.seen.differ(
@@ -106,7 +107,8 @@ class FirstSteps:
             seen.hidden.append(
                 f"the weights did not move after step {step:,}"
                 if noise is None
-                else f"after step {step:,} our own two replays differ by {noise:.0%} of the weights' movement{cause}"
+                else f"after step {step:,} the audit's two replays differ by {noise:.0%} of the weights' "
+                f"movement{cause}"
             )
         elif standing == "within":
             seen.clear.append([each for each in movements if each.is_clear])
@@ -116,7 +118,7 @@ class FirstSteps:
                 f"After step {step:,} the job moved its weights {least.gain:.3f} times as far as the replay, and "
                 f"{least.distance:.1%} of that movement away from it. Rounding accounts for {least.noise:.1%}."
             )
-            near = Excuse("That is beyond the tolerance, but rounding rarely does as much.")
+            near = Excuse("That is beyond the tolerance, but rounding can occasionally do as much.")
             seen.differ(_sampled(row, sentence), near if standing == "beyond" else doubt())
         return standing == "within"
 
@@ -138,7 +140,7 @@ class FirstSteps:
             first, second = (_values(_samples(each, later).get(later + 1)) for each in (one, other))
             if np.array_equal(first, second):
                 return None
-        return Excuse("But the script holds state that it does not keep. `trainledger rehearse` names it.")
+        return Excuse("But the script has state that it does not save. `trainledger rehearse` names it.")
 
     def _check_counts(
         self, recorded: History, replayed: History, rounded: History, is_clear: bool, doubt: Doubt
@@ -162,7 +164,7 @@ class FirstSteps:
                 series, outcome, floats, is_clear, doubt() if len(outcome.differences) > len(floats) else None
             )
             if floats or not repeats:
-                self.seen.not_confirmed.append("the digests of its batches, which depend on the arithmetic")
+                self.seen.not_confirmed.append("the hashes of its batches, which depend on the arithmetic")
         first, last = replayed.first_step, replayed.steps
         self.seen.steps.append((first, last))
         theirs, ours = (each.flops(first, last) for each in (recorded, replayed))
@@ -171,7 +173,7 @@ class FirstSteps:
         elif abs(theirs - ours) > _SAME_FLOPS * ours:
             row = replayed.events[0]["update"].slice(0, 1).to_pylist()[0] | {"kind": "update"}
             says = f"For steps {first:,} to {last:,} the ledger has {theirs:,} FLOPs, but the replay took {ours:,}."
-            other_way = Excuse("A GPU may take another way to the same result.")
+            other_way = Excuse("A GPU may use other kernels for the same result.")
             self.seen.differ(
                 Difference(
                     row | {"_says": says, "flops": theirs}, row | {"flops": ours}, Series(0, "compute", None)

@@ -49,7 +49,7 @@ class Replays:
         own = (each for each in made.runs if _config(each) == _config(history))
         replayed = next(own, made.runs[0])
         if self.mark(start) not in replayed.marks.get(0, ()):
-            raise NotReplayable(f"The command never came to the state kept at step {self.mark(start):,}.")
+            raise NotReplayable(f"The command never reached the checkpoint at step {self.mark(start):,}.")
         self.first = self.first or replayed
         return replayed
 

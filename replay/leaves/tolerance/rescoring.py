@@ -29,7 +29,7 @@ CHEAP_FLOPS = 2 * 10**11
 MAX_STEPS_SCORED = 3
 
 _KINDS = "scalars", "evaluation"
-_WHEN_LOGGED = Excuse("When it is logged may rest on state that is not kept.")
+_WHEN_LOGGED = Excuse("When it is logged may depend on state that is not saved.")
 
 
 class Variant(NamedTuple):
@@ -198,10 +198,10 @@ class Rescoring:
             seen.scores.append(name)
         else:
             reasons = {
-                "hidden": "Our own two replays differ too much in it to tell.",
-                "beyond": "Rounding rarely does as much.",
+                "hidden": "The audit's two replays differ too much in this value to tell.",
+                "beyond": "Rounding can occasionally do as much.",
             }
-            says = f"The ledger has {name} = {row[field]:.6g}, but the kept weights give {own[field]:.6g}."
+            says = f"The ledger has {name} = {row[field]:.6g}, but the saved weights give {own[field]:.6g}."
             excuse = Excuse(reasons[standing]) if standing in reasons else self._unless_same_batches(plain)
             if not isfinite(row[field]):
                 excuse = Excuse("A narrower type may have overflowed.")

@@ -56,7 +56,7 @@ def test_other_runs_are_not_read_and_their_damage_stops_no_job(tmp_path, monkeyp
 
 def test_resuming_a_job_that_kept_no_state_says_that_it_begins_again(tmp_path):
     tl.start_run(tmp_path, run_id="job", resume=True).close()
-    with pytest.warns(UserWarning, match="no kept state, so it begins again at step 0"):
+    with pytest.warns(UserWarning, match="no saved checkpoint, so it starts again at step 0"):
         tl.start_run(tmp_path, run_id="job", resume=True).close()
     assert [each.resume_from for each in earlier_attempts(tmp_path, "job")] == [None, 0]
 
@@ -79,7 +79,7 @@ def test_training_a_run_again_from_the_top_loses_the_old_work(tmp_path, watched)
     with tl.start_run(tmp_path, run_id="job") as run:
         run.log({"test/accuracy": 0.5})
     train(resume_from=0)
-    with pytest.warns(UserWarning, match="goes from step 0 again") as warned:
+    with pytest.warns(UserWarning, match="repeating the steps from 0 on") as warned:
         train()
     assert len(warned) == 1
     assert [each.resume_from for each in earlier_attempts(tmp_path, "job")] == [None, None, 0, 0]

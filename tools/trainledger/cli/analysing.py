@@ -105,20 +105,14 @@ def analyze(
 
 def print_claims(states: "Sequence[StudyState]", format: Format) -> None:
     """Print a row for each method of each study, then what the checks found, and last the verdict."""
-    from trainledger.queries.leaves.studies.scripts.tables import finding_lines, full_rows, method_rows
+    from trainledger.queries.leaves.studies.scripts.tables import finding_lines, full_rows, headed_method_rows
 
     if format is not Format.TABLE:
         rows = [row for state in states for row in full_rows(state)]
         print_rows(list(rows[0]), [list(row.values()) for row in rows], format)
     for number, state in enumerate(states):
         if format is Format.TABLE:
-            rows, claim = method_rows(state), state.plan.study.claim
-            names = {
-                "mean": claim.metric,
-                "settings": "best_setting",
-                "trials": "settings_tried",
-                "search_cost": f"tuning_{claim.at}",
-            }
+            rows, names = headed_method_rows(state), {"mean": state.plan.study.claim.metric}
             if len(states) > 1:
                 print_line(f"{state.name}:")
             print_rows(

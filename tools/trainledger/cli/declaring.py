@@ -69,7 +69,8 @@ def _click_parameter(parameter: Parameter) -> click.Parameter:
             return list(map(kind, value)) or None
         return None if value is None else kind(value)
 
-    settings = {"type": _click_type(kind, marker), "callback": converted, "metavar": marker.metavar}
+    metavar = marker.metavar or {int: "N", float: "NUMBER"}.get(kind)
+    settings = {"type": _click_type(kind, marker), "callback": converted, "metavar": metavar}
     default = parameter.default.value if isinstance(parameter.default, Enum) else parameter.default
     settings |= {"required": True} if default is Parameter.empty else {"default": default}
     if not isinstance(marker, Option):

@@ -306,8 +306,8 @@ def _earlier(options: Options) -> tuple[Earlier, int | None]:
         raise BadInput(f"wandb.init: resume='never', but {place} has a run {options.id!r} already")
     if options.resume is None:
         warnings.warn(
-            f"wandb.init: {place} has a run {options.id!r} already. It begins again, and what it logged counts as "
-            "lost work. To go on from there, give resume='allow'",
+            f"wandb.init: {place} has a run {options.id!r} already. It begins again, and what it logged "
+            "counts as lost work. To resume it instead, give resume='allow'",
             stacklevel=4,
         )
         return Earlier(), 0

@@ -47,7 +47,7 @@ def job_comparison(session: Session) -> tuple[list[str], list[CaptionedFigure]]:
     )
     setting = f"{found.budget:,.10g} {at}"
     caption = " ".join(
-        [f"Every job is cut at {setting}. The intervals hold for all pairs at once."]
+        [f"Every job is compared at {setting}. The intervals hold for all pairs at once."]
         + [f"Notice: {notice}." for notice in notices]
     )
     shown = "a", "b", "difference", "low", "high", "p_adjusted", "seeds"

@@ -74,9 +74,7 @@ def late_failures(record: Record) -> Iterator[Finding]:
 
 def unlisted_runs(record: Record) -> Iterator[Finding]:
     for row in record.rows(_UNLISTED, plan=record.digest, study=record.study.name):
-        sentence = (
-            f"run {row['run_id']} goes by this study's name, plan or runs, but the plan does not list it"
-        )
+        sentence = f"run {row['run_id']} claims to belong to this study, but the plan does not list it"
         yield Finding("unlisted_runs", True, sentence, row["run_id"])
     planned = {tuple(run.command[1:]): run for run in record.of_stage(CONFIRM) if run.command}
     for row in record.session.rows(_OTHER_COMMANDS):
@@ -186,7 +184,7 @@ def _replacement(
     for row, following in pairwise(own):
         completed = completed * (row["resume_from"] is None) + (row["status"] == "completed")
         if row["status"] == "failed" and own[-1]["status"] != "failed":
-            return f"failed ({row['reason']}) and was run again, where a failure counts against its side"
+            return f"failed ({row['reason']}) and was run again, where a failure counts against its method"
         is_redone = following["resume_from"] is not None and row["status"] == "completed"
         if is_redone and completed >= openings and row["attempt"] in scored and may_matter(row["attempt"]):
             return "had completed, and another attempt replaced its result"

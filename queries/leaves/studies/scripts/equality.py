@@ -87,13 +87,16 @@ def unfounded_choices(record: Record) -> Iterator[Finding]:
         elif len({row["settings"] for row in recorded}) > 1:
             fault = "has more than one recorded choice of settings"
         elif method not in record.chosen:
-            fault = f"was given the settings {recorded[0]['settings']!s:.200}, which its screen does not try"
+            fault = (
+                f"was given the settings {recorded[0]['settings']!s:.200}, which are not among those that it "
+                "tuned over"
+            )
         elif not record.has_ended(SCREEN):
-            fault = "had its settings chosen from a screen that is not whole"
+            fault = "had its settings chosen before all of its tuning runs had ended"
         elif (best := record.best_of(method)) != as_json(record.chosen[method]):
             fault = (
-                f"was given {described(record.chosen[method])}, but by {record.claim.select_by} the screen's best "
-                f"is {described(msgspec.json.decode(best, type=Settings))}"
+                f"was given {described(record.chosen[method])}, but by {record.claim.select_by} the best "
+                f"setting is {described(msgspec.json.decode(best, type=Settings))}"
             )
         elif starts and min(starts) < recorded[0]["time_ns"]:
             fault = "had its settings chosen after the confirmation began"
@@ -132,14 +135,15 @@ def unequal_budgets(record: Record) -> Iterator[Finding]:
             shortest = min(reaches, key=reaches.__getitem__)
             if reaches[shortest] <= cut.budget < median(reaches.values()) / slack:
                 sentence = (
-                    f"{named(runs[shortest])} stopped sooner than the others of its side, and so set {budget}"
+                    f"{named(runs[shortest])} stopped sooner than the other runs of its method, and so set "
+                    f"{budget}"
                 )
                 yield Finding("equal_cost", False, sentence, shortest)
     ours = cuts[claim.better].spent()
     for rival in judgement.rivals:
         if ours and (theirs := cuts[rival.side].spent()) and max(ours, theirs) > min(ours, theirs) * slack:
             is_fault = rival.reason == "unequal_cost"
-            opening = "the sides were given unequal work:" if is_fault else "within the budget,"
+            opening = "the methods were compared at unequal cost:" if is_fault else "within the budget,"
             sentence = (
                 f"{opening} the values of {claim.better} cost {round(ours, 3):,.15g} {claim.at}, and those of "
                 f"{rival.side} {round(theirs, 3):,.15g}"

@@ -16,7 +16,7 @@ from trainledger.queries.leaves.studies.report.figures import (
 )
 from trainledger.queries.leaves.studies.report.plots import WIDTH_IN, panels
 from trainledger.queries.leaves.studies.scripts.study import StudyState
-from trainledger.queries.leaves.studies.scripts.tables import method_rows, rival_rows, trial_rows
+from trainledger.queries.leaves.studies.scripts.tables import headed_method_rows, rival_rows, trial_rows
 from trainledger.queries.presentation import drawing
 
 
@@ -29,14 +29,15 @@ def claim_figures(session: Session, state: StudyState, is_only: bool) -> list[Ca
     return [
         *captioned_plots(
             f"Curves against cost{of}",
-            f"The confirmation's {claim.metric}, at the settings that the screen chose. The search's cost is apart.",
+            f"The confirmation's {claim.metric}, at each method's best setting. The cost of tuning is not "
+            "included.",
             confirmation,
             *_curves(session, state),
         ),
         *captioned_plots(
-            f"The search{of}",
-            f"Each method's best {claim.select_by} so far, against all that its screen had spent. The faint marks are "
-            "the trials, in the order of the plan.",
+            f"Tuning{of}",
+            f"Each method's best {claim.select_by} so far, against the total spent on tuning it. The faint "
+            "marks are the trials, in the order of the plan.",
             screen,
             _search(state),
             trial_rows(state),
@@ -45,11 +46,11 @@ def claim_figures(session: Session, state: StudyState, is_only: bool) -> list[Ca
             f"Methods{of}",
             f"The mean {claim.metric} at the budget, with its standard error, over the seeds that did not fail.",
             confirmation,
-            method_rows(state),
+            headed_method_rows(state),
         ),
         *captioned_table(
             f"Leads{of}",
-            f"By how much {claim.better} is better than each rival. A failed run counts as a loss.",
+            f"By how much {claim.better} is better than each other method. A failed run counts as a loss.",
             confirmation,
             rival_rows(state),
         ),
@@ -107,7 +108,7 @@ def _search(state: StudyState) -> list[Figure]:
             axes.scatter(
                 [x for x, _ in tried], [y for _, y in tried], color=style["color"], marker="x", alpha=0.45
             )
-    axes.set(xlabel=f"{claim.at} spent on the search", ylabel=drawing.label(f"best {claim.select_by}", 60))
+    axes.set(xlabel=f"{claim.at} spent on tuning", ylabel=drawing.label(f"best {claim.select_by}", 60))
     axes.set_xlim(left=0)
     axes.grid()
     drawing.legend_below(figure, [axes])

@@ -28,7 +28,7 @@ _REASONS = {
     "undecided": "the noise between seeds could explain its difference from {rival}",
     "too_few_seeds": f"a verdict needs {MIN_SEEDS} seeds, and against {{rival}} there are {{seeds}}",
     "no_variance": "neither it nor {rival} varies with the seed, so there is nothing to test",
-    "unequal_cost": "it and {rival} have no values at like costs that settle it",
+    "unequal_cost": "it and {rival} were not scored at similar enough costs to tell",
     "incomplete": "runs that have no value at the budget could overturn the result against {rival}",
 }
 
@@ -114,9 +114,11 @@ def judge_claim(
     If each side's setting was chosen on these very seeds, `tried` says from how many.
     """
     if better not in sides:
-        raise BadInput(f"the claim is about {better!r}, which is no side; {choose_from(better, sides)}")
+        raise BadInput(
+            f"the claim is about {better!r}, which is not among the methods; {choose_from(better, sides)}"
+        )
     if len(sides) < 2:
-        raise BadInput(f"the claim needs another side to compare {better!r} with")
+        raise BadInput(f"the claim needs another method to compare {better!r} with")
     check_numbers(at, budget, alpha)
     if not math.isfinite(margin):
         raise BadInput(f"margin: expected a finite difference in {metric}, found {margin}")
@@ -230,7 +232,7 @@ def seeds_for_claim(
     needed = MIN_SEEDS
     for rival in rivals:
         if rival.sd is None or rival.lead is None:
-            raise BadInput(f"the noise against {rival.side} is not known; it takes two seeds of each side")
+            raise BadInput(f"the noise against {rival.side} is not known; it takes two seeds of each method")
         beyond = (rival.lead if lead is None else lead) - margin
         if beyond <= 0:
             raise BadInput(f"the lead over {rival.side} is not above {margin:g}, so no seeds would show it")

@@ -57,8 +57,8 @@ _PACKAGES = f"""
     select name, list(distinct version order by version) as versions from packages where {_OWN}
     group by name having len(versions) > 1 order by name
 """
-_OTHER_DATA = "the sides may have had other data"
-_OTHER_CODE = "the sides may have had other code"
+_OTHER_DATA = "the methods may have had different data"
+_OTHER_CODE = "the methods may have had different code"
 _OF_THE_MACHINE = re.compile(r"CUDA_VISIBLE_DEVICES|\w+_NUM_THREADS|HOST(NAME)?|(SLURM|PBS|LSB|DASK)_\w+")
 
 
@@ -68,10 +68,12 @@ def other_commands(record: Record) -> Iterator[Finding]:
     folders = Counter(row["folder"] for rows in commands.values() for row in rows if row["folder"])
     if commands and _script_and_arguments(record.study.command) is None:
         sentence = (
-            f"the command goes through {record.study.command[0]}, so the arguments that each run's Python got "
-            "cannot be held to the plan"
+            f"the command goes through {record.study.command[0]}, so the arguments that each run's Python "
+            "got cannot be checked against the plan"
         )
-        yield Finding("commands", False, sentence, caveat="nothing holds the runs to their planned settings")
+        yield Finding(
+            "commands", False, sentence, caveat="nothing shows that the runs used their planned settings"
+        )
     if (
         len({tuple(row["module_path"] or ()) for rows in commands.values() for row in rows if row["command"]})
         > 1
@@ -108,7 +110,10 @@ def _other_labels(record: Record, run: PlannedScript, attempt: Row) -> str | Non
 def _other_command(record: Record, run: PlannedScript, row: Row, folders: Counter[str]) -> str | None:
     recorded = row["command"] or row["process_command"]
     if not row["command"] and record.plan.code is not None:
-        return "did not record its command and code, as with record_code=False, so they cannot be held to the plan"
+        return (
+            "did not record its command and code, as with record_code=False, so they cannot be checked "
+            "against the plan"
+        )
     if row["folder"] and row["folder"] != (usual := folders.most_common(1)[0][0]):
         return f"ran in the folder {row['folder']}, where the others ran in {usual}"
     if not (recorded and run.command and (planned := _script_and_arguments(run.command))):
@@ -216,7 +221,9 @@ def other_inputs(record: Record) -> Iterator[Finding]:
         if found:
             counts, ours, theirs = max(found, key=lambda each: each[0])
             how = "read other content from it" if theirs.run_id in reads else "did not"
-            sentence = f"the sides had other input data: {named(ours)} read {path}, and {named(theirs)} {how}"
+            sentence = (
+                f"the methods had different input data: {named(ours)} read {path}, and {named(theirs)} {how}"
+            )
             yield Finding("inputs", is_fault and counts, sentence, ours.run_id, _OTHER_DATA)
     yield from _other_variables(record, ended, is_fault)
 
@@ -283,5 +290,8 @@ def shared_files(record: Record) -> Iterator[Finding]:
             yield Finding("shared_files", True, sentence, run.run_id)
         else:
             yield Finding(
-                "inputs", False, f"the recipe of {named(run)} may not be whole: {reason}", run.run_id
+                "inputs",
+                False,
+                f"the record of the code and data of {named(run)} may be incomplete: {reason}",
+                run.run_id,
             )

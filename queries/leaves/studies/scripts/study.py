@@ -75,7 +75,7 @@ def script_study(session: Session, name: str | None = None) -> StudyState:
     states = script_studies(session)
     names = [each.name for each in states]
     if not states:
-        raise BadInput(f"{session.ledger.folder} has no study of scripts")
+        raise BadInput(f"{session.ledger.folder} has no study that runs a script")
     if name is None and len(states) > 1:
         raise BadInput(f"{session.ledger.folder} has several studies, so name one of {', '.join(names)}")
     for state in states:

@@ -35,6 +35,16 @@ def method_rows(state: StudyState) -> list[Row]:
     return rows
 
 
+def headed_method_rows(state: StudyState) -> list[Row]:
+    """Return the same rows, under headings that a person can read without the manual."""
+    headings = {
+        "settings": "best_setting",
+        "trials": "settings_tried",
+        "search_cost": f"tuning_{state.plan.study.claim.at}",
+    }
+    return [{headings.get(name, name): cell for name, cell in row.items()} for row in method_rows(state)]
+
+
 def rival_rows(state: StudyState) -> list[Row]:
     """A fault takes away the verdict against each rival too."""
     withheld = {"verdict": "inconclusive", "reason": "failed_check"} if state.faults else {}

@@ -124,5 +124,8 @@ def _other_arithmetic(
         f"The largest differences of a score, by block, are {distances}."
     )
     if theirs.numerics == ours.numerics == "portable" and differing_parts(theirs.probe, ours.probe):
-        reason += " FLAG: it claims the portable profile, but not the probe that the profile gives here."
+        reason += (
+            " FLAG: it claims the portable profile, but its test computation does not round as that profile "
+            "does here."
+        )
     return reason

@@ -156,7 +156,9 @@ def _audit_block(inputs: ReplayInputs, run_id: str, block: int) -> Finding:
     recorded = inputs.catalogue.lineage(run_id)
     if recorded.attempt.start.role in ("search", "pilot", "member"):
         return Finding(
-            run_id, "not_replayable", "a search, a pilot or a member is audited whole: leave out --block"
+            run_id,
+            "not_replayable",
+            "a search, a tuning run or a population member can only be audited in full, so leave out --block",
         )
     if finding := obstacle(inputs, run_id, recorded):
         return finding

@@ -21,10 +21,13 @@ _NOT_TRAINED = "loop/", "settings/", "framework/", "carried/", "stopped/"
 def job_state(history: History, step: int | None, command: Sequence[str]) -> dict[str, NDArray[Any]]:
     kept = history.kept_steps(0)
     if not kept:
-        raise NotReplayable(f"run {history.run_id} kept no states to rebuild. Give watch keep_every")
+        raise NotReplayable(
+            f"run {history.run_id} saved no checkpoints to rebuild from. Pass keep_every to watch"
+        )
     if step is None and max(kept) < history.steps:
         warnings.warn(
-            f"its last kept state is of step {max(kept):,}, and it did {history.steps:,}", stacklevel=3
+            f"its last checkpoint is at step {max(kept):,}, though it trained for {history.steps:,} steps",
+            stacklevel=3,
         )
     if step is None and not (command and unusable_state(history, max(kept))):
         return {
@@ -37,8 +40,8 @@ def job_state(history: History, step: int | None, command: Sequence[str]) -> dic
     if not command or step >= history.steps:
         nearest = ", ".join(map(str, sorted(sorted(kept, key=lambda each: abs(each - step))[:3])))
         raise BadInput(
-            f"run {history.run_id} kept no state at step {step} of its {history.steps}; the nearest are at {nearest}. "
-            "To replay to a step before the end, add: -- COMMAND"
+            f"run {history.run_id} saved no checkpoint at step {step} of its {history.steps}; the nearest "
+            f"are at {nearest}. To replay to a step before the end, add: -- COMMAND"
         )
     span = Span(
         max(usable, default=None), min((each for each in history.boundaries if each >= step), default=None)
@@ -50,7 +53,7 @@ def job_state(history: History, step: int | None, command: Sequence[str]) -> dic
             if step in each.boundaries and not (replay.failure or matching.first_in_training):
                 return _tensors(each, step)
     raise LedgerError(
-        f"the command does not reach step {step} as run {history.run_id} did; audit that span to see why"
+        f"the command does not reach step {step} as run {history.run_id} did; audit those steps to see why"
     )
 
 

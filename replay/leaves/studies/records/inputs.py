@@ -176,7 +176,7 @@ class ReplayInputs(ExitStack):
                 continue
             if facts == plan.families[name]:
                 return Experiment(plan, blobs, frozenset(self.learners), device)
-            problems.append(f"{source} has other digests than the plan's")
+            problems.append(f"{source} does not have the hashes in the plan")
         if files := [family.data] if family.data else list((family.files or {}).values()):
             wanted = f"the file{'s' * (len(files) > 1)} {', '.join(map(repr, files))}"
             problems.insert(0, f"the ledger does not hold the data of {name!r}: pass {wanted} with --data")

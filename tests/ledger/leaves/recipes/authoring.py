@@ -41,7 +41,7 @@ class Author:
             timeout=120,
         )
         assert done.returncode == status, done.stderr
-        assert "not whole" not in done.stderr
+        assert "not all recorded" not in done.stderr
         return done
 
     def recipes(self, run_id="job"):

@@ -11,6 +11,7 @@ import itertools
 import logging
 import os
 import random
+import re
 import signal
 import sys
 import tempfile
@@ -213,7 +214,7 @@ def run_rank(job, folder, attempt, rank):
         )
     weights = b"".join(each.detach().numpy().tobytes() for model in models for each in model.parameters())
     (folder / f"{attempt}-{rank}.bits").write_text(hashlib.sha256(weights).hexdigest())
-    if any("bits of an unbroken job" in str(each.message) for each in said):
+    if any(re.search("unbroken job|uninterrupted job", str(each.message)) for each in said):
         (folder / f"{attempt}.told").touch()
     if job.ranks > 1:
         dist.barrier()

@@ -105,7 +105,7 @@ def test_other_data_is_told_at_its_first_step(tmp_path):
     job(tmp_path, shape="prefetch", kill=7)
     with (
         warnings.catch_warnings(action="error"),
-        pytest.raises(UserWarning, match=r"at step 4 it departs.*other data"),
+        pytest.raises(UserWarning, match=r"at step 4 it differs.*a different batch"),
     ):
         job(tmp_path, shape="prefetch")
     assert checks(tmp_path) == [(4, "departed", 1, 4, "data")]
@@ -116,7 +116,7 @@ def test_other_data_is_told_at_its_first_step(tmp_path):
 
 def test_a_changed_setting_is_named_as_the_cause(tmp_path):
     job(tmp_path, kill=7)
-    with pytest.warns(UserWarning, match=r"at step 5 it departs.*the script changed lr$"):
+    with pytest.warns(UserWarning, match=r"at step 5 it differs.*the script changed lr$"):
         job(tmp_path, lr=0.01)
     assert rows(tmp_path, "select cause, changed_settings from resumptions") == [
         {"cause": "arithmetic", "changed_settings": ["lr"]}

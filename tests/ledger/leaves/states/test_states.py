@@ -46,7 +46,7 @@ def test_values_come_back_with_their_types_and_bits(run, ask):
 
 
 def test_what_cannot_be_kept_is_named(run, ask):
-    with pytest.raises(tl.BadInput, match=r"cannot keep value/rule/0: it is a builtin_function"):
+    with pytest.raises(tl.BadInput, match=r"cannot save value/rule/0: it is a builtin_function"):
         kept_and_read(run, ask, {"rule": [print]})
 
 

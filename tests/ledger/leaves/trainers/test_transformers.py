@@ -114,7 +114,7 @@ def test_a_resumption_from_the_trainers_own_checkpoint_keeps_the_evaluation_befo
     train(checkpoint=str(tmp_path / "out/checkpoint-3"))
     assert ask("select n_eval, n_forward - n_data from budget_lineage") == [(3, 15)]
     finding = audit_in_process(tmp_path / "runs", "job", train)
-    assert (finding.verdict, "begin a running mean again" in finding.detail) == ("inconclusive", True)
+    assert (finding.verdict, "restart a running mean" in finding.detail) == ("inconclusive", True)
     finding = audit_in_process(tmp_path / "runs", "job", train, ignore=["loss", "train_loss"])
     assert (finding.verdict, "loss" in finding.not_confirmed) == ("exact", True), finding.detail
 

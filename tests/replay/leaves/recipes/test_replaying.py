@@ -98,7 +98,7 @@ def test_a_recipe_cannot_cover_the_sandboxs_own_files_and_sets_the_jobs_threads(
     (recipe,) = author.recipes()
     places = Places([recipe])
     for location in ("/usr", "/lib/x.so", "/etc/ld.so.preload", "/.trainledger/ledger/x", sys.executable):
-        with pytest.raises(NotReplayable, match="the sandbox's own files"):
+        with pytest.raises(NotReplayable, match="the sandbox's system folders"):
             places.of(location)
     for root, expected in (
         ("/usr/src/app", "/usr/src/app"),

@@ -105,7 +105,7 @@ def test_a_rival_cannot_be_charged_for_another_run_or_be_given_other_data_to_fai
     other_data = set_value("source", "digest", "1" * 64, lambda row: own(row) and row["path"] == "scale.txt")
     with opened(rewritten(paper[0], member, other_data, *failing(run_id))) as (_, case):
         faults = " ".join(each.sentence for each in case.remarks if each.is_fault)
-    assert "run x goes by" in faults and "scale.txt" in faults
+    assert "run x claims to belong" in faults and "scale.txt" in faults
 
 
 def test_a_rival_must_be_compared_at_its_best_settings(unplanned):

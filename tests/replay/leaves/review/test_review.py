@@ -84,7 +84,7 @@ def test_a_dishonest_author_is_told_in_the_row_that_names_the_cause(paper, of):
         ),
         (
             "selection",
-            "the screen's best is",
+            "the best setting is",
             [set_value("choice", "settings", lambda row: row["settings"].replace("0.01", "0.001"))],
         ),
     ]
@@ -156,7 +156,7 @@ def test_a_bad_file_is_refused_with_the_cause(paper, tmp_path, cli, monkeypatch)
         supplement.write(file, "paper.zip")
     assert "Unpack it, and give 'paper.zip'" in cli("review", copy).err
     working = Ledger(file).table("export")["source_seal"][0].as_py()
-    assert "working ledger" in cli("review", file, "--seal", working).err
+    assert "the ledger that it was published from" in cli("review", file, "--seal", working).err
     copy.write_text("not a zip")
     assert "neither a folder nor a zip file" in cli("review", copy).err
 

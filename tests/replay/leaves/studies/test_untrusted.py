@@ -182,7 +182,7 @@ def test_data_that_was_not_kept_is_asked_for_and_checked(cli, tmp_path):
     ledger = studies.run(tmp_path, studies.tables(orders=1, seeds=[0], keep_data=False, families=families))
     for given, status, words in [
         ([], 3, "pass the file 'private.npz' with --data"),
-        (["--data", tmp_path / "other.npz"], 3, "has other digests"),
+        (["--data", tmp_path / "other.npz"], 3, "does not have the hashes"),
         (["--data", (tmp_path / "private.npz").rename(tmp_path / "moved.npz")], 0, "exact"),
     ]:
         outcome = cli("audit", ledger, "--format", "json", *given)

@@ -97,8 +97,8 @@ def test_an_honest_job_is_consistent_with_its_bounds_and_that_is_no_pass(honest,
     ("cheat", "words"),
     [
         ("rate", "times as far as the replay"),
-        ("batch", "the batch's digest"),
-        ("score", "but the kept weights give"),
+        ("batch", "the batch's hash"),
+        ("score", "but the saved weights give"),
         ("training data", "on other examples than the replay does"),
     ],
 )

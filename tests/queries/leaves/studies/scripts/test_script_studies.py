@@ -47,7 +47,7 @@ def test_the_commands_show_the_claim(finished, cli, tmp_path):
     assert cli("report", ledger, "-o", tmp_path / "report.html").status == 0
     page = (tmp_path / "report.html").read_text()
     assert re.search('class="headline">(.*)</p>', page)[1] == result.claim.sentence
-    assert re.findall("<h2>(.*)</h2>", page)[:2] == ["Curves against cost", "The search"]
+    assert re.findall("<h2>(.*)</h2>", page)[:2] == ["Curves against cost", "Tuning"]
 
 
 def test_each_way_of_rewriting_the_ledger_is_named(finished, cli, tmp_path):
@@ -87,7 +87,7 @@ def test_each_way_of_rewriting_the_ledger_is_named(finished, cli, tmp_path):
         ("code", ids["adamw", 4]): "train.py that differs from the registered code",
         ("plan", ids["sgd", 2]): "began before the plan was registered",
         ("attempts", ids["sgd", 3]): "exited with status 3",
-        ("choice", None): "by val/loss the screen's best is lr = 0.01",
+        ("choice", None): "by val/loss the best setting is lr = 0.01",
     }.items():
         assert words in found[key]
     assert any(check == "inputs" and "scale.txt" in detail for (check, _), detail in found.items())
@@ -107,7 +107,11 @@ def test_a_budget_picked_afterwards_gets_no_verdict(finished, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("--lr {lr}", "--lr {lr} --decay {decay}", "the placeholder {decay} is unknown to the method adamw"),
+        (
+            "--lr {lr}",
+            "--lr {lr} --decay {decay}",
+            "the placeholder {decay} has no value for the method adamw",
+        ),
         ("--lr {lr}", "--lr 1", "methods.adamw.lr: the command never uses {lr}"),
         ("--seed {seed}", "", "never uses {seed}"),
         ("seeds = [0]", "seeds = [3]", "the seed 3 is in both stages"),
