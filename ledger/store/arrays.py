@@ -1,15 +1,14 @@
 """Arrow arrays of validated values, built from their bytes.
 
 The first call of `pyarrow.array` imports pandas wherever that is installed, which takes longer than all the rest of a
-short job. Packing the bytes here avoids that, and is no slower.
+short job. Packing the bytes here avoids that, and is no slower. It does without NumPy, which a small query never loads.
 """
 
 import struct
 from collections.abc import Sequence
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 _STRUCT_CODES = {pa.int64(): "q", pa.uint64(): "Q", pa.float64(): "d"}
@@ -64,7 +63,7 @@ def _texts(values: Sequence[str | None]) -> pa.Array:
     texts = [text for text in distinct if text is not None]
     numbers: dict[str | None, int] = {text: number for number, text in enumerate(texts)}
     numbers[None] = 0
-    indices = np.fromiter(map(numbers.__getitem__, values), np.int32, len(values))
+    indices = struct.Struct(f"<{len(values)}i").pack(*map(numbers.__getitem__, values))
     return _encoded(_from_bytes(pa.int32(), len(values), validity, indices), texts)
 
 
@@ -95,11 +94,10 @@ def _tiled(indices: pa.Array, times: int) -> pa.Array:
 
 
 def _offsets(sized: Sequence[Any]) -> bytes:
-    offsets = np.zeros(len(sized) + 1, np.int64)
-    np.cumsum(np.fromiter(map(len, sized), np.int64, len(sized)), out=offsets[1:])
+    offsets = list(accumulate(map(len, sized), initial=0))
     if offsets[-1] > _MAX_OFFSET:
         raise ValueError(f"one column of a commit may hold at most {_MAX_OFFSET:,} items or bytes of text")
-    return offsets.astype(np.int32).tobytes()
+    return struct.Struct(f"<{len(offsets)}i").pack(*offsets)
 
 
 def _validity(values: Sequence[Any]) -> bytes | None:
@@ -108,7 +106,8 @@ def _validity(values: Sequence[Any]) -> bytes | None:
 
 
 def _bitmap(flags: Sequence[Any]) -> bytes:
-    return np.packbits(np.array(flags, bool), bitorder="little").tobytes()
+    digits = bytes(map(bool, flags)).translate(bytes.maketrans(b"\0\1", b"01"))
+    return int(digits[::-1] or b"0", 2).to_bytes((len(flags) + 7) // 8, "little")
 
 
 def _from_bytes(column_type: pa.DataType, count: int, *contents: Any) -> pa.Array:

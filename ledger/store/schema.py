@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from msgspec import inspect
 
@@ -101,6 +100,8 @@ def runs_in(batch: pa.RecordBatch) -> set[str | None]:
         return {*(known if column.null_count < len(column) else ()), *unset}
     if unset:
         return set(column.to_pylist())
+    import numpy as np  # Here, since a small query does without it.
+
     indices = np.frombuffer(column.indices.buffers()[1], np.int32, len(column), 4 * column.offset)
     return {known[index] for index in np.flatnonzero(np.bincount(indices))}
 

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 
 from trainledger.ledger.store import ipc
@@ -210,6 +209,8 @@ def _merged(portions: Iterable[Portion]) -> list[Portion]:
 
 
 def _stream_column(portions: list[Portion]) -> pa.Array:
+    import numpy as np
+
     numbers: dict[str, int] = {}
     indices = np.array([numbers.setdefault(portion.stream, len(numbers)) for portion in portions], np.int32)
     return pa.DictionaryArray.from_arrays(

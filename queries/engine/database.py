@@ -13,6 +13,7 @@ import pyarrow as pa
 from trainledger.ledger.events import VIEWS
 from trainledger.ledger.events.event import tag_of
 from trainledger.ledger.messages.errors import LedgerError
+from trainledger.ledger.store.schema import TEXT
 from trainledger.queries.engine.definitions import definitions, functions
 from trainledger.queries.engine.extensions import module_at
 from trainledger.queries.engine.snapshot import Snapshot
@@ -20,6 +21,14 @@ from trainledger.queries.engine.sources import STREAMS, EventSource, ResultSourc
 
 BUILT_IN_TAGS = {view: tag_of(kind) for kind, view in VIEWS.items()}
 _DUCKDB_NAMESPACES = {"main", "temp", "memory", "system", "information_schema", "pg_catalog"}
+_SQL_TYPES = {
+    pa.int64(): "bigint",
+    pa.uint64(): "ubigint",
+    pa.float64(): "double",
+    pa.decimal128(38, 0): "decimal(38, 0)",
+    pa.bool_(): "boolean",
+    TEXT: "varchar",
+}
 
 _connections: WeakSet[duckdb.DuckDBPyConnection] = WeakSet()
 
@@ -35,9 +44,11 @@ def every_name(snapshot: Snapshot) -> list[str]:
     return ["streams", *BUILT_IN_TAGS, *definitions(), *(tag for tag in snapshot.tags if "." in tag)]
 
 
-def open_database() -> duckdb.DuckDBPyConnection:
+def open_database(is_small: bool) -> duckdb.DuckDBPyConnection:
+    """On a small ledger, one thread takes a third less time than two, which wait for each other."""
     connection = duckdb.connect(
         config={
+            **({"threads": 1} if is_small else {}),
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "temp_directory": str(Path(tempfile.gettempdir(), f"trainledger-{secrets.token_hex(8)}")),
@@ -59,6 +70,10 @@ def create_source(
         connection.from_arrow(source).create_view(name)
     elif name in functions():
         create_function(connection, name)
+    elif name in BUILT_IN_TAGS and BUILT_IN_TAGS[name] not in snapshot.tags:
+        connection.execute(
+            f"create or replace view {name} as {_no_rows(snapshot.schema(BUILT_IN_TAGS[name]))}"
+        )
     elif name in BUILT_IN_TAGS:
         scan_of(connection, EventSource(snapshot, BUILT_IN_TAGS[name], failures)).create_view(name)
     elif "." in name:
@@ -68,6 +83,20 @@ def create_source(
         connection.execute(
             f"create or replace view {own_view_name(connection, name)} as from {quoted(hidden)}"
         )
+
+
+def _no_rows(schema: pa.Schema) -> str:
+    """Most kinds have no events in any one ledger. Told so, DuckDB drops the joins and sums that rest on them."""
+    columns = (f"null::{_sql_type(field.type)} as {quoted(field.name)}" for field in schema)
+    return f"select {', '.join(columns)} where false"
+
+
+def _sql_type(column_type: pa.DataType) -> str:
+    return (
+        f"{_SQL_TYPES[column_type.value_type]}[]"
+        if pa.types.is_list(column_type)
+        else _SQL_TYPES[column_type]
+    )
 
 
 def create_function(connection: duckdb.DuckDBPyConnection, name: str) -> None:

@@ -14,7 +14,13 @@ from trainledger.ledger.messages.errors import BadInput, LedgerError
 from trainledger.ledger.store.cache import open_cached
 from trainledger.ledger.store.reader import Folder, Ledger
 from trainledger.queries.engine.cache import Entry
-from trainledger.queries.engine.database import create_source, every_name, open_database, scan_of
+from trainledger.queries.engine.database import (
+    BUILT_IN_TAGS,
+    create_source,
+    every_name,
+    open_database,
+    scan_of,
+)
 from trainledger.queries.engine.definitions import Definition, definitions, functions
 from trainledger.queries.engine.snapshot import Snapshot
 from trainledger.queries.engine.sources import ResultSource
@@ -37,10 +43,11 @@ class Session:
         if not isinstance(folder, Snapshot):
             folder = Snapshot(folder if isinstance(folder, Ledger) else open_cached(folder, *others))
         self.snapshot, self.ledger = folder, folder.ledger
-        self.connection = open_database()
+        self.connection = open_database(folder.is_small)
         self._keep = keep
         self._ready: set[str] = set()
         self._views: set[str] = set()
+        self._tags = set(folder.tags)
         self._schemas: Schemas = {}
         self._tables: list[str] = []
         self._failures: list[LedgerError] = []
@@ -59,7 +66,9 @@ class Session:
         The views that are run only once are then left to a second session, which runs each when it is first scanned.
         """
         with self._lock, errors_explained(self._failures):
-            self._on_demand = self._on_demand or Session(self.snapshot)
+            if not self._on_demand:
+                self._on_demand = Session(self.snapshot)
+                self.connection.execute("reset threads")
             if not self._views:
                 self._create_built_in_views()
             for name in every_name(self.snapshot):
@@ -68,8 +77,12 @@ class Session:
     def refresh(self) -> bool:
         """Take in what was committed since. Returns whether any answer may have changed."""
         with self._lock:
+            was_small = self.snapshot.is_small
             if changed := self.snapshot.refresh():
                 self.forget()
+            for each in (self, self._on_demand) if was_small and not self.snapshot.is_small else ():
+                if each:
+                    each.connection.execute("reset threads")
             return changed
 
     def forget(self) -> None:
@@ -77,7 +90,11 @@ class Session:
         with self._lock, errors_explained([]):
             while self._tables:
                 self.connection.execute(f"drop table if exists {self._tables.pop()}")
-            self._views = {name for name in self._views if "." not in name}  # A user's kind may gain columns.
+            # A kind's first events need a source in place of its empty view, and a user's kind may gain columns.
+            new, self._tags = set(self.snapshot.tags) - self._tags, set(self.snapshot.tags)
+            self._views = {
+                name for name in self._views if "." not in name and BUILT_IN_TAGS.get(name) not in new
+            }
             self._ready = set(self._views) if self._on_demand else set()
             if self._on_demand:
                 self._on_demand.forget()

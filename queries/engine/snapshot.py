@@ -4,10 +4,10 @@ import os
 import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterator
+from itertools import accumulate
 from typing import Any
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 
 from trainledger.ledger.messages.errors import CorruptLedger
@@ -23,7 +23,9 @@ MEMORY_BYTES = 1 << 29
 """How many decoded events a connection or session holds on to."""
 ONE_QUERY_BYTES = 1 << 25
 WORTHWHILE_BATCHES = 64
+LARGE_EVENTS = 100_000
 
+_EVENTS_PER_STREAM = 100  # A short job's start costs the views as much as this many of its values.
 _SMALL_BATCH_ROWS = 512
 _SMALL_BATCH_BYTES = 1 << 16
 _SMALL_COPIES = 8
@@ -59,6 +61,9 @@ class Snapshot:
         self._state = [(stream.name, stream.head) for stream in self.ledger.streams]
         self.alive = {stream.name for stream in self.ledger.streams if stream.alive}
         self.tags = self.ledger.tags
+        files = (file for stream in self.ledger.streams for file in stream.summary.files.values())
+        events = accumulate((file.rows for file in files), initial=_EVENTS_PER_STREAM * len(self._state))
+        self.is_small = all(count < LARGE_EVENTS for count in events)
         self._schemas: dict[str, pa.Schema] = {}
         self._digests: dict[str, str] = {}
         self._holding: dict[str, tuple[list[Stream], int]] = {}
@@ -336,6 +341,8 @@ def _only(batch: pa.RecordBatch, copy: Copy, places: list[int]) -> pa.RecordBatc
     """The rows of some of a copy's portions."""
     if len(places) == len(copy.portions):
         return batch
+    import numpy as np
+
     wanted = np.zeros(len(copy.portions), bool)
     wanted[places] = True
     return batch.filter(np.repeat(wanted, [portion.rows for portion in copy.portions]))

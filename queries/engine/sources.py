@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
-from pyarrow import dataset, fs
+from pyarrow import dataset
 from pyarrow.dataset import Dataset, Expression
 
 from trainledger.ledger.messages.errors import CorruptLedger, LedgerError
@@ -95,6 +95,8 @@ class EventSource(Source):
         """Those whose events could meet the condition. pyarrow decides that for partitions, so each run poses as one."""
         if isinstance(only := dataset.get_partition_keys(condition).get("run_id"), str):
             return {only}
+        from pyarrow import fs  # Here, since it loads the clients of three clouds.
+
         listed, run_id = list(runs), dataset.field("run_id")
         partitions = dataset.FileSystemDataset.from_paths(
             list(map(str, range(len(listed)))),

@@ -4,30 +4,33 @@ The names here are the public interface, and are kept in every later release. Th
 DuckDB are imported when first used. Those that need an extra are left out of `__all__`.
 """
 
-from trainledger import _module_path  # noqa: F401  It must come before any library.
+from trainledger import _startup  # It must come before any library.
 
 # isort: split
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from trainledger._leaves import plug_in
-from trainledger.ledger.events.event import Event
-from trainledger.ledger.events.state import Capacity, Checkpoint
-from trainledger.ledger.events.work import (
-    Acceptance,
-    Backward,
-    Evaluation,
-    Exposure,
-    Forward,
-    Prediction,
-    Traffic,
-    Update,
-)
-from trainledger.ledger.jobs.run import Run, start_run
-from trainledger.ledger.messages.errors import BadInput, CorruptLedger, LedgerError, WriteFailed
-from trainledger.ledger.store.reader import skip_damaged
-from trainledger.ledger.store.verify import seal, verify
+if not _startup.is_only_reading:
+    from trainledger._leaves import plug_in
+    from trainledger.ledger.events.event import Event
+    from trainledger.ledger.events.state import Capacity, Checkpoint
+    from trainledger.ledger.events.work import (
+        Acceptance,
+        Backward,
+        Evaluation,
+        Exposure,
+        Forward,
+        Prediction,
+        Traffic,
+        Update,
+    )
+    from trainledger.ledger.jobs.run import Run, start_run
+    from trainledger.ledger.messages.errors import BadInput, CorruptLedger, LedgerError, WriteFailed
+    from trainledger.ledger.store.reader import skip_damaged
+    from trainledger.ledger.store.verify import seal, verify
+
+    plug_in()
 
 if TYPE_CHECKING:
     from trainledger._audits import audit, audit_script
@@ -70,8 +73,6 @@ if TYPE_CHECKING:
     from trainledger.replay.leaves.review.reviewing import review
     from trainledger.replay.leaves.studies.interventions.rebuild import rebuild
     from trainledger.replay.leaves.studies.interventions.transplant import transplant
-
-plug_in()
 
 _LAZY = {
     "Image": "trainledger.ledger.leaves.media.images",
