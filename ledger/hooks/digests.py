@@ -36,7 +36,7 @@ class DeviceDigest:
         self._layouts: list[tuple[int, int]] = []
         for tensor in tensors:
             data = raw_bytes(tensor)
-            rows = _folded_rows(len(data))
+            rows = len(data) // _ROW_BYTES if len(data) > FOLD_ABOVE_BYTES else 0
             if len(data) % 8 or data.storage_offset() % 8 or not len(data):
                 data = pad(data, (0, 8 - len(data) % 8))
             words = data.view(torch.int64)
@@ -58,23 +58,22 @@ class DeviceDigest:
 
 
 def digest_of(tensors: Sequence[Tensor]) -> str | DeviceDigest:
-    if any(map(is_on_device, tensors)):
-        return DeviceDigest(tensors)
     each = []
     for tensor in tensors:
-        data = _on_host(tensor)
-        if rows := _folded_rows(data.nbytes):
-            flat = data.reshape(-1).view(np.uint8)
-            sums = np.einsum("ij,j->i", flat[: rows * _ROW_BYTES].view("<i8").reshape(rows, -1), _KEYS)
-            data = sums.tobytes() + flat[rows * _ROW_BYTES :].tobytes()
-        each.append(xxh3_64_hexdigest(data, _seed(tensor.dtype, _shape(tensor))))
-    return _joined(each)
+        if is_on_device(tensor):
+            return DeviceDigest(tensors)
+        try:
+            data: Any = tensor.numpy(force=True)
+            seed = _seed(tensor.dtype, data.shape)
+        except (TypeError, RuntimeError):  # NumPy has no bfloat16, and no sparse, nested or sharded arrays.
+            data, seed = raw_bytes(tensor).cpu().numpy(), _seed(tensor.dtype, _shape(tensor))
+        data = np.ascontiguousarray(data)
+        each.append(xxh3_64_hexdigest(_folded(data) if data.nbytes > FOLD_ABOVE_BYTES else data, seed))
+    return "xxh3:" + each[0] if len(each) == 1 else _joined(each)
 
 
 def sample_of(output: Tensor) -> Tensor:
-    """Sample a large output evenly, since a language model's logits can be gigabytes."""
-    if output.numel() <= OUTPUT_SAMPLE_VALUES:
-        return output
+    """Sample an output of over `OUTPUT_SAMPLE_VALUES` evenly, since a language model's logits can be gigabytes."""
     values = dense_pieces(output.detach())[-1].flatten()
     return values[:: len(values) // OUTPUT_SAMPLE_VALUES | 1]
 
@@ -87,16 +86,12 @@ def _shape(tensor: Tensor) -> tuple[int, ...]:
     return (tensor.size(0),) if tensor.is_nested else tensor.shape
 
 
-def _on_host(tensor: Tensor) -> Any:
-    try:
-        array = tensor.numpy(force=True)
-    except (TypeError, RuntimeError):  # NumPy has no bfloat16, and no sparse, nested or sharded arrays.
-        return raw_bytes(tensor).cpu().numpy()
-    return array if array.flags.c_contiguous else array.copy()
-
-
-def _folded_rows(size_bytes: int) -> int:
-    return size_bytes // _ROW_BYTES if size_bytes > FOLD_ABOVE_BYTES else 0
+def _folded(data: Any) -> Any:
+    rows, rest_bytes = divmod(data.nbytes, _ROW_BYTES)
+    sums = np.einsum("ij,j->i", np.ndarray((rows, _ROW_WORDS), _KEYS.dtype, data), _KEYS)
+    if not rest_bytes:
+        return sums
+    return sums.tobytes() + np.ndarray(rest_bytes, np.uint8, data, rows * _ROW_BYTES).tobytes()
 
 
 def _joined(digests: list[str]) -> str:

@@ -8,9 +8,10 @@ import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple
 
+import msgspec
 import torch
 from torch import nn
 
@@ -34,6 +35,8 @@ backward_pass_id = (
 )  # -1 outside a backward pass. PyTorch has no public form of it.
 _graph_nodes_made = torch._C._autograd._get_sequence_nr
 _is_autocasting = torch._C._is_any_autocast_enabled
+_transform_level = torch._C._functorch.maybe_current_level
+_requires_grad = attrgetter("requires_grad")
 _RUN_BACKWARD = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
 
 
@@ -45,8 +48,7 @@ class _Known(NamedTuple):
     backwards: dict[int, int]
 
 
-@dataclass(slots=True)
-class _Call:
+class _Call(msgspec.Struct):
     """A call that is under way. It is `known`, or else has a `tally`. With a `key`, its count may be kept."""
 
     counter: "FlopCounter"
@@ -171,6 +173,12 @@ class FlopCounter:
             self.rest.flops += tally.flops
         return self._flops_of(tally)
 
+    def begin_step(self) -> None:
+        """An optimizer is about to step, and its products are charged here."""
+        if _thread.calls and backward_pass_id() == -1:
+            self.end_interrupted()
+        self.activate()
+
     def end_interrupted(self) -> None:
         """End any call that an interrupt left open."""
         while _thread.calls and _thread.calls[-1].counter is self:
@@ -230,8 +238,8 @@ class FlopCounter:
         except Unrepeatable:
             self._failures[learns] += 1
             return None
-        trained = learns and self._holdings.trained()
-        return signature, trained, _is_autocasting(), torch._C._functorch.maybe_current_level()
+        trained = learns and bytes(map(_requires_grad, self._holdings.parameters))
+        return signature, trained, _is_autocasting(), _transform_level()
 
     def _is_repeatable(self, tally: Tally, draws: object) -> bool:
         if self._holdings is None or not self._holdings.are_unchanged():
@@ -255,7 +263,7 @@ class FlopCounter:
         is_alone = len(_open) == 1 or [each._run for each in _open].count(self._run) == 1
         known = self._last if is_plain and self._was_plain and len(roots) == 1 and is_alone else None
         self._graphs, self._was_plain, self._last, self.rest.has_graph = 0, is_plain, None, False
-        return known.backwards if known and not getattr(self._wrapper, "_comm_hooks", None) else None
+        return known.backwards if known and not vars(self._wrapper).get("_comm_hooks") else None
 
     def _backward(self, roots: Any, settings: Any, options: Any) -> Any:
         kept, key = self._plain_backwards(roots, settings), _graph_nodes_made() - self._nodes_at_end

@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._guards import CompileContext
+from torch._guards import _TLS as compiler_state
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves
@@ -81,7 +81,7 @@ def may_learn() -> bool:
 
 def is_tracing() -> bool:
     """Whether a compiler is at work. It runs operators on fake tensors, and times real ones."""
-    return CompileContext.try_get() is not None
+    return vars(compiler_state).get("compile_context") is not None
 
 
 def keep_from_compiler(function: Callable[..., Any]) -> None:

@@ -6,9 +6,8 @@ tensor's values and drew no number in Python.
 
 import gc
 import random
-from collections.abc import Hashable, Iterable, Iterator
-from itertools import chain
-from operator import attrgetter, is_
+from collections.abc import Hashable, Iterator
+from operator import is_
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -25,7 +24,6 @@ _PLAIN = frozenset([type(None), bool, int, float, str])
 _OWN_DRAWS = (random.Random, np.random.Generator, np.random.RandomState)
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 _NO_PART_OF_A_CALL = vars(nn.Module()).keys() - {"_modules", "_parameters", "_buffers", *_HOOKS}
-_requires_grad = attrgetter("requires_grad")
 
 
 class Unrepeatable(Exception):
@@ -64,19 +62,21 @@ class Holdings:
 
     def __init__(self, model: nn.Module) -> None:
         modules = list(model.modules())
-        self._parameters = list(model.parameters())
-        if _has_foreign_hooks(modules, self._parameters):
+        self.parameters = list(model.parameters())
+        if _has_foreign_hooks(modules, self.parameters):
             raise Unrepeatable
         unused = {id(vars(each).get(name)) for each in modules for name in _NO_PART_OF_A_CALL}
+        unused |= {id(vars(each)) for each in modules}
         code = [each for kind in set(map(type, modules)) for each in _own_functions(kind)]
-        self._variables = [
-            (each.__globals__, name)
+        named = {
+            (id(each.__globals__), name): each.__globals__
             for each in code
             for name in each.__code__.co_names
             if name in each.__globals__
-        ]
-        self._cells = [cell for each in code for cell in each.__closure__ or ()]
-        self._holders: list[Iterable[Any]] = [vars(each).values() for each in modules]
+        }
+        self._namespaces, self._variables = list(named.values()), [name for _, name in named]
+        self._holders: list[Any] = [cell for each in code for cell in each.__closure__ or ()]
+        self._holders += [*modules, *map(vars, modules)]
         for value in self._held():
             if id(value) in unused:
                 continue
@@ -84,25 +84,22 @@ class Holdings:
                 raise Unrepeatable
             if isinstance(value, dict | list | set):
                 if len(value) <= MAX_FOLLOWED_ITEMS:
-                    self._holders.append(dict.values(value) if isinstance(value, dict) else value)
+                    self._holders.append(value)
             elif hasattr(value, "__dict__") and not (
                 callable(value) or isinstance(value, Tensor | ModuleType)
             ):
-                self._holders.append(vars(value).values())
+                self._holders += value, vars(value)
         self._objects = self._held()
 
     def are_unchanged(self) -> bool:
         held = self._held()
         return len(held) == len(self._objects) and all(map(is_, held, self._objects))
 
-    def trained(self) -> Hashable:
-        return bytes(map(_requires_grad, self._parameters))
-
     def _held(self) -> list[Any]:
-        held = gc.get_referents(*self._cells)  # Reading an empty cell in any other way raises.
-        held += chain.from_iterable(self._holders)
+        """The garbage collector lists what many containers hold in one call, several times as fast as iterating."""
+        held = gc.get_referents(*self._holders)
         if self._variables:
-            held += [variables.get(name) for variables, name in self._variables]
+            held += map(dict.get, self._namespaces, self._variables)
         return held
 
 

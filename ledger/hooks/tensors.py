@@ -21,7 +21,7 @@ def tensors_in(value: Any, depth: int = 0) -> list[Tensor]:
     if isinstance(value, Tensor):
         return [value]
     found = []
-    for item in _items(value) if depth < MAX_NESTING else ():
+    for item in () if depth >= MAX_NESTING else value if type(value) is tuple else _items(value):
         found += [item] if type(item) is Tensor else tensors_in(item, depth + 1)
     return found
 
@@ -48,11 +48,11 @@ def tokens_in(batch: Any, inputs: Sequence[Tensor], embedding: nn.Embedding | No
     """Count the tokens of a batch whose tensors are `inputs`, less its padding. On a GPU the count stays there.
 
     Padding is what a two-dimensional `attention_mask` hides, or else what equals the embedding's `padding_idx`.
-    With neither a mask nor an `embedding`, there are no tokens.
+    With neither a mask nor an `embedding`, there are no tokens. A `batch` whose tensors have no names may be None.
     """
     if embedding is None and (len(inputs) < 2 or 2 not in [each.ndim for each in inputs]):
         return None
-    mask = _named(batch, "attention_mask")
+    mask = _named(batch, "attention_mask") if batch is not None else None
     if mask is not None and mask.ndim == 2 and not _is_causal(mask, inputs):
         return _count_other_than(0, mask)
     if embedding is None or not inputs:
@@ -76,7 +76,8 @@ def _count_other_than(value: int, tensor: Tensor) -> int | Tensor:
     if type(tensor) is Tensor and not (
         is_on_device(tensor) or tensor.is_floating_point() or tensor.is_nested
     ):
-        return int(np.count_nonzero(tensor.numpy(force=True) != value))
+        values = tensor.numpy(force=True)
+        return int(np.count_nonzero(values != value if value else values))
     return torch.count_nonzero(tensor != value)
 
 
@@ -91,7 +92,11 @@ def _named(value: Any, name: str, depth: int = 0) -> Tensor | None:
 
 
 def size_bytes(tensors: Sequence[Tensor]) -> int:
-    return sum([piece.nbytes for tensor in tensors for piece in dense_pieces(tensor)])
+    total = 0
+    for tensor in tensors:
+        is_dense = type(tensor) is Tensor and tensor.layout is torch.strided
+        total += tensor.nbytes if is_dense else sum([piece.nbytes for piece in dense_pieces(tensor)])
+    return total
 
 
 def holds_values(value: object) -> bool:

@@ -3,12 +3,14 @@
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from inspect import signature
+from threading import get_ident
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
 
@@ -21,6 +23,8 @@ from trainledger.ledger.hooks.tensors import examples_in, size_bytes, tensors_in
 from trainledger.ledger.hooks.work_counter import EVALUATION, RECOMPUTE, TRAIN, WorkCounter
 from trainledger.ledger.jobs.run import Run
 from trainledger.ledger.messages.errors import BadInput
+from trainledger.ledger.numerics import profiles
+from trainledger.ledger.numerics.stock import stock_kernels
 
 
 def watch(
@@ -90,11 +94,11 @@ class _Passes:
     def __init__(self, counter: WorkCounter, is_parallel: bool) -> None:
         self._counter, self._is_parallel = counter, is_parallel
         self._names = _positional_names(counter.model)
-        self._thread = threading.get_ident()
+        self._thread = get_ident()
 
     def before(self, model: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
         counter = self._counter
-        is_replica = threading.get_ident() != self._thread and _replica_number() is not None
+        is_replica = get_ident() != self._thread and _replica_number() is not None
         if is_replica:
             with counter.as_replica(-1):
                 self._digest_once()
@@ -111,13 +115,14 @@ class _Passes:
             purpose = RECOMPUTE
         # Checkpointing stops its second pass with an exception, once it has all that the backward pass needs.
         failed = output is None and sys.exception() is not None and purpose != RECOMPUTE
-        flops = self._counter.flops.end(completed=not failed)
-        if failed or torch.compiler.is_exporting():
+        flops = self._counter.flops.end(not failed)
+        if failed or torch.compiler._is_exporting_flag:
             return
-        if threading.get_ident() != self._thread and (number := _replica_number()) is not None:
-            with self._counter.as_replica(number):
-                self._record(model, args, kwargs, output, purpose, flops)
-        else:
+        if get_ident() == self._thread and not profiles.exact_threads:
+            self._record(model, args, kwargs, output, purpose, flops)
+            return
+        number = _replica_number()
+        with stock_kernels(), nullcontext() if number is None else self._counter.as_replica(number):
             self._record(model, args, kwargs, output, purpose, flops)
 
     def _digest_once(self) -> None:
@@ -136,15 +141,17 @@ class _Passes:
         flops: int | None,
     ) -> None:
         counter = self._counter
-        inputs, outputs = tensors_in((args, kwargs) if kwargs else args), tensors_in(output)
+        inputs = tensors_in((args, kwargs) if kwargs else args)
+        outputs = [output] if type(output) is Tensor else tensors_in(output)
         examples = counter.options.examples(*args, **kwargs) if counter.options.batch_size else None
         examples = examples_in(inputs) if examples is None else examples
-        if purpose == TRAIN:
-            named = dict(zip(self._names, args, strict=False)) | kwargs if args[1:] else kwargs
-            counter.present(examples, (args, named), inputs)
-        counter.forward(examples, purpose, inputs, size_bytes(outputs), flops)
-        if purpose == TRAIN and outputs:
-            counter.output(outputs[0])
+        if not counter.closed and counter.is_recording():
+            if purpose == TRAIN:
+                is_bare = len(args) == 1 and not kwargs and type(args[0]) is Tensor
+                counter.present(examples, None if is_bare else self._with_names(args, kwargs), inputs)
+            counter.forward(examples, purpose, inputs, size_bytes(outputs), flops)
+            if purpose == TRAIN and outputs:
+                counter.output(outputs[0])
         if purpose == RECOMPUTE:
             purpose = TRAIN if model.training else EVALUATION
         if len(outputs) > 1 and sum([each.requires_grad for each in outputs]) > 1:
@@ -156,6 +163,9 @@ class _Passes:
             node = tensor.grad_fn if base is None else base.grad_fn or tensor.grad_fn
             if node is not None:
                 node.register_prehook(on_gradient)
+
+    def _with_names(self, args: Any, kwargs: dict[str, Any]) -> Any:
+        return args, dict(zip(self._names, args, strict=False)) | kwargs if args[1:] else kwargs
 
     def _on_gradient(self, examples: int, purpose: str, counted: list[int], _: Any) -> None:
         pass_id = backward_pass_id()

@@ -17,7 +17,7 @@ from trainledger.ledger.events.event import DEFAULT_TASK, Count, Event
 from trainledger.ledger.events.state import StateMark
 from trainledger.ledger.events.work import Backward, Compute, Exposure, Forward, Traffic, Update
 from trainledger.ledger.hooks.audited import ExampleDigests
-from trainledger.ledger.hooks.digests import DeviceDigest, digest_of, sample_of
+from trainledger.ledger.hooks.digests import OUTPUT_SAMPLE_VALUES, DeviceDigest, digest_of, sample_of
 from trainledger.ledger.hooks.flops import FlopCounter, backward_pass_id
 from trainledger.ledger.hooks.options import Options, expect
 from trainledger.ledger.hooks.products import uncompiled
@@ -28,7 +28,6 @@ from trainledger.ledger.jobs.deferred import Deferred, is_on_device
 from trainledger.ledger.jobs.recording import MAX_PENDING_EVENTS
 from trainledger.ledger.jobs.run import Run
 from trainledger.ledger.messages.errors import BadInput
-from trainledger.ledger.numerics.stock import stock_kernels
 from trainledger.ledger.store.rows import row_type_of, to_row
 
 TRAIN, EVALUATION, RECOMPUTE = "train", "evaluation", "recompute"
@@ -57,7 +56,8 @@ _open: list["WorkCounter"] = []
 class WorkCounter:
     """The count of one model's work. Hooks report its passes here, and it follows the optimizers itself.
 
-    `step` is the number of steps done.
+    `step` is the number of steps done. Call `present`, `forward` and `output` only while it `is_recording` and is not
+    `closed`, and under `stock_kernels`.
     """
 
     def __init__(self, run: Run, model: nn.Module, options: Options, step: int | None = None) -> None:
@@ -78,7 +78,7 @@ class WorkCounter:
         )
         self.after_step: Callable[[], None] = self.digest_if_due
         self.before_closing: list[Callable[[], None]] = []
-        self._buffer, self._pid = run.recording.buffer, os.getpid()
+        self._recording, self._buffer, self._pid = run.recording, run.recording.buffer, os.getpid()
         self._rows: Any = self._buffer.rows
         self._replicas_rows: dict[int, list[Any]] = {}
         self._replicas_turn = threading.RLock()
@@ -112,7 +112,7 @@ class WorkCounter:
                 if is_own:
                     self.step = self.step if keeps_step else earlier.step
                     earlier.digests_states = False
-                    self.run.recording.keeps_states &= not earlier.options.keep_every
+                    self._recording.keeps_states &= not earlier.options.keep_every
                 earlier.close()
             else:
                 earlier._handed_over |= shared
@@ -161,66 +161,56 @@ class WorkCounter:
 
     def present(self, examples: int, batch: Any, inputs: Sequence[Tensor]) -> None:
         """Record a training batch, in which `inputs` are the tensors."""
-        if self.closed or not self._is_recording():
-            return
-        with stock_kernels():
-            digest = digest_of(inputs) if self.options.digest_batches and inputs else None
-            if self._seen_in_closure is not None:  # An optimizer may run its closure on one batch many times.
-                key = (
-                    tuple(each.data_ptr() for each in inputs) if isinstance(digest, DeviceDigest) else digest
-                )
-                if key in self._seen_in_closure:
-                    return
-                self._seen_in_closure.add(key)
-            ids, self.example_ids = self.example_ids, None
-            if ids is not None and len(ids) != examples:
-                raise BadInput(f"step {self.step}: {len(ids)} example ids were given for {examples} examples")
-            self._presented = self._is_in_step = True
-            self.run.recording.trained_step = self.step
-            self.precision = _autocast_type(inputs) if _is_autocasting() else None
-            if self._examples:
-                self._examples.add(self.step, TRAIN, examples, inputs)
-            tokens = tokens_in(batch, inputs, self._embedding)
-            self._append(
-                _exposure(self.task, examples, self.step, None, ids, None, time_ns()),
-                "data_digest",
-                digest,
-                tokens,
-            )
+        digest = digest_of(inputs) if self.options.digest_batches and inputs else None
+        if self._seen_in_closure is not None:  # An optimizer may run its closure on one batch many times.
+            key = tuple(each.data_ptr() for each in inputs) if isinstance(digest, DeviceDigest) else digest
+            if key in self._seen_in_closure:
+                return
+            self._seen_in_closure.add(key)
+        ids, self.example_ids = self.example_ids, None
+        if ids is not None and len(ids) != examples:
+            raise BadInput(f"step {self.step}: {len(ids)} example ids were given for {examples} examples")
+        self._presented = self._is_in_step = True
+        self._recording.trained_step = self.step
+        self.precision = _autocast_type(inputs) if _is_autocasting() else None
+        if self._examples:
+            self._examples.add(self.step, TRAIN, examples, inputs)
+        tokens = tokens_in(batch, inputs, self._embedding)
+        row = _exposure(self.task, examples, self.step, digest, ids, tokens, time_ns())
+        is_known = type(digest) is not DeviceDigest and (tokens is None or type(tokens) is int)
+        self._rows.append(row if is_known else _once_fetched(row, "data_digest"))
 
     def forward(
         self, examples: int, purpose: str, inputs: Sequence[Tensor], output_bytes: int, flops: int | None
     ) -> None:
-        if self.closed or not self._is_recording():
-            return
         if not self._measured:
             self._measured = True
             self._measure()  # Lazy layers have only now got their sizes.
-        step, now_ns = self.step_done if purpose == EVALUATION else self.step, time_ns()
-        row = _forward(self.task, examples, purpose, step, flops, None, now_ns)
-        if purpose == EVALUATION and self.options.digest_batches and inputs:
-            if self._examples:
-                self._examples.add(step, purpose, examples, inputs)
-            with stock_kernels():
-                self._append(row, "data_digest", digest_of(inputs))
-        else:
-            self._rows.append(row)
         input_bytes = size_bytes(inputs)
         read_bytes, batch_bytes = self._weights_bytes + input_bytes, input_bytes + output_bytes
-        if purpose == EVALUATION:
-            self._rows.append(
-                _traffic(read_bytes, output_bytes, self._held_bytes + batch_bytes, purpose, step, now_ns)
-            )
-        else:
+        if purpose != EVALUATION:
+            self._rows.append(_forward(self.task, examples, purpose, self.step, flops, None, time_ns()))
             self._read_bytes += read_bytes
             self._written_bytes += output_bytes
-            self._batch_bytes = max(self._batch_bytes, batch_bytes)
+            if batch_bytes > self._batch_bytes:
+                self._batch_bytes = batch_bytes
+            return
+        step, now_ns, digest = self.step_done, time_ns(), None
+        if self.options.digest_batches and inputs:
+            if self._examples:
+                self._examples.add(step, purpose, examples, inputs)
+            digest = digest_of(inputs)
+        row = _forward(self.task, examples, purpose, step, flops, digest, now_ns)
+        traffic = _traffic(read_bytes, output_bytes, self._held_bytes + batch_bytes, purpose, step, now_ns)
+        self._rows.extend(
+            [_once_fetched(row, "data_digest") if type(digest) is DeviceDigest else row, traffic]
+        )
 
     def output(self, tensor: Tensor) -> None:
-        if self.options.digest_batches and self._is_recording():
-            with stock_kernels():
-                digest = digest_of([sample_of(tensor)])
-                self._append(_output(self.step, "", time_ns()), "digest", digest)
+        if self.options.digest_batches:
+            digest = digest_of([tensor if tensor.numel() <= OUTPUT_SAMPLE_VALUES else sample_of(tensor)])
+            row = _output(self.step, digest, time_ns())
+            self._rows.append(row if type(digest) is str else _once_fetched(row, "digest"))
 
     def backward(self, examples: int, purpose: str) -> None:
         """Note that a backward pass goes through a call. It is recorded when the pass is over, and its cost is known."""
@@ -229,11 +219,11 @@ class WorkCounter:
 
     def checkpoint(self, background: bool = False) -> None:
         """Digest each tensor of the model's state dict, as it stands before the step `self.step`."""
-        if not self._is_recording():
+        if not self.is_recording():
             return
         self.has_digested = True
         if self.digests_states:
-            self.run.recording.record_numerics(self.device, [*self.model.modules(), *self.optimizers])
+            self._recording.record_numerics(self.device, [*self.model.modules(), *self.optimizers])
             state = self.model.state_dict()
             self._optimizer_bytes |= {each: (0, 0) for each in self.optimizers if each.state}
             self._measure()
@@ -254,18 +244,18 @@ class WorkCounter:
                 self.before_closing.pop()()
             if not self._buffer.refusal:
                 if self._read_bytes:
-                    self._record_traffic(time_ns())
+                    self._rows.append(self._take_traffic())
                 self.checkpoint()
         finally:
             self.flops.close()
-            self.run.recording.settlers.remove(self._settler)
+            self._recording.settlers.remove(self._settler)
             self.follow([])
             self.scalers.close()
             # The run outlives this call, and must not keep a finished model in memory.
             self.model, self._embedding, self.after_step = nn.Module(), None, self.digest_if_due
             self.states.close()
 
-    def _is_recording(self) -> bool:
+    def is_recording(self) -> bool:
         """Does what `Run.emit` does besides: it waits for a slow disk, and raises for a failed one."""
         if self._buffer.refusal or len(self._rows) >= MAX_PENDING_EVENTS:
             if os.getpid() != self._pid:
@@ -274,14 +264,15 @@ class WorkCounter:
         if self._replicas_rows and self._rows is self._buffer.rows:
             held, self._replicas_rows = self._replicas_rows, {}
             self._rows.extend([row for number in sorted(held) for row in held[number]])
-        return self.run.recording.state_to_restore is None
+        return self._recording.state_to_restore is None
 
     def _record_backwards(self, flops: int | None) -> bool:
         """Record the calls that a backward pass went through. The first bears its FLOPs. Return whether there was one."""
         if not self._passed_back:
             return False
-        passed, self._passed_back = sorted(self._passed_back), []  # Devices' threads come in any order.
-        if self._is_recording():
+        passed, self._passed_back = self._passed_back, []
+        passed.sort()  # Devices' threads come in any order.
+        if self.is_recording():
             for purpose, examples in passed:
                 step = self.step_done if purpose == EVALUATION else self.step
                 counted = flops if self.options.count_flops else None
@@ -305,7 +296,7 @@ class WorkCounter:
         if self._passed_back and backward_pass_id() == -1:
             self._record_backwards(0)
         flops, unknown = self.flops.take_rest()
-        if self._is_recording() and (flops or unknown):
+        if (flops or unknown) and self.is_recording():
             step = self.step if self._is_in_step else self.step_done
             self._rows.append(_compute(step, None if unknown else flops, unknown, time_ns()))
             if new := sorted(set(unknown) - self._named_unknown):
@@ -316,34 +307,18 @@ class WorkCounter:
                     stacklevel=2,
                 )
 
-    def _append(
-        self, row: Any, field: str, digest: str | DeviceDigest | None, tokens: int | Tensor | None = None
-    ) -> None:
-        """Fill in a row's digest and tokens, now or once they have come from a device."""
-        counts = [tokens] if is_on_device(tokens) else []
-        if tokens is not None and not counts:
-            row.tokens = int(tokens)
-        if type(digest) is not DeviceDigest:
-            setattr(row, field, digest)
-            digest = None
-        if digest or counts:
-            row = Deferred([*(digest.words if digest else ()), *counts], partial(_filled, row, field, digest))
-        self._rows.append(row)
-
-    def _record_traffic(self, now_ns: int) -> None:
+    def _take_traffic(self) -> Any:
+        """Return the row of the bytes that training has moved since the last one."""
         peak_bytes = self._held_bytes + self._batch_bytes
-        self._rows.append(
-            _traffic(self._read_bytes, self._written_bytes, peak_bytes, TRAIN, self.step, now_ns)
-        )
+        row = _traffic(self._read_bytes, self._written_bytes, peak_bytes, TRAIN, self.step, time_ns())
         self._read_bytes = self._written_bytes = self._batch_bytes = 0
+        return row
 
     def _before_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         if not self.has_digested:
             self.checkpoint(background=True)
         self._seen_in_closure = set()
-        if backward_pass_id() == -1:
-            self.flops.end_interrupted()
-        self.flops.activate()
+        self.flops.begin_step()
 
     def _after_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         if self._seen_in_closure is None:
@@ -353,7 +328,7 @@ class WorkCounter:
         self._update(optimizer, getattr(optimizer, "found_inf", False))
 
     def _update(self, optimizer: Optimizer, skipped: Any) -> None:
-        if not self._is_recording():
+        if not self.is_recording():
             if os.getpid() == self._pid:
                 raise BadInput(
                     f"run {self.run.id} goes on from the state kept at step {self.step}, but an optimizer stepped "
@@ -364,10 +339,13 @@ class WorkCounter:
         self._record_rest()
         self._is_in_step = False
         if optimizer in self._handed_over:
-            self._record_traffic(time_ns())
-            self.step += 1
-            self.after_step()
-            return
+            self._rows.append(self._take_traffic())
+        else:
+            self._record_update(optimizer, skipped)
+        self.step += 1
+        self.after_step()
+
+    def _record_update(self, optimizer: Optimizer, skipped: Any) -> None:
         if not self._presented:
             self._presented = True
             warnings.warn(
@@ -375,37 +353,24 @@ class WorkCounter:
                 "in training mode, for its examples to be counted",
                 stacklevel=2,
             )
+        is_later = skipped is not False and is_on_device(skipped)
         # A fused optimizer has its state from its first step on, even if that one overflowed.
-        if optimizer not in self._optimizer_bytes and (is_on_device(skipped) or not skipped):
+        if optimizer not in self._optimizer_bytes and (is_later or not skipped):
             self._optimizer_bytes[optimizer] = 0, 0
             self._measure()
-        trained_bytes, state_bytes = self._optimizer_bytes.get(optimizer, (0, 0))
         module = f"optimizer{self.optimizers.index(optimizer)}" if len(self.optimizers) > 1 else None
-        now_ns = time_ns()
-        update = _update(self.task, module, self.step, None, False, now_ns)
-        peak_bytes = self._held_bytes + self._batch_bytes
-        traffic = _traffic(self._read_bytes, self._written_bytes, peak_bytes, TRAIN, self.step, now_ns)
-        self._read_bytes = self._written_bytes = self._batch_bytes = 0
-
-        def finish(overflowed: object) -> Any:
-            update.skipped = bool(overflowed)
-            if not overflowed:
-                traffic.read_bytes += 2 * trained_bytes + state_bytes
-                traffic.written_bytes += trained_bytes + state_bytes
-            return update
-
+        traffic = self._take_traffic()
+        update = _update(self.task, module, self.step, None, False, traffic.time_ns)
+        known = update, traffic, self._optimizer_bytes.get(optimizer, (0, 0))
         # Rows are finished in order, so the traffic is right by the time that it is committed.
-        self._rows.extend(
-            [Deferred([skipped.sum()], finish) if is_on_device(skipped) else finish(skipped), traffic]
-        )
-        self.run.recording.note_update(self.step)
-        self.step += 1
-        self.after_step()
+        row = Deferred([skipped.sum()], partial(_updated, *known)) if is_later else _updated(*known, skipped)
+        self._rows.extend((row, traffic))
+        self._recording.note_update(self.step)
 
     def digest_if_due(self) -> None:
         if self.options.checkpoint_every and self.step % self.options.checkpoint_every == 0:
             self.checkpoint(background=True)
-        if self.step == self.run.recording.request.stop_at and not self.run.recording.keeps_states:
+        if self.step == self._recording.request.stop_at and not self._recording.keeps_states:
             self.end_replay()
 
     def end_replay(self) -> NoReturn:
@@ -430,14 +395,33 @@ class WorkCounter:
         self._held_bytes = self._weights_bytes + self._gradients_bytes + states_bytes
 
 
-def _filled(row: Any, field: str, digest: DeviceDigest | None, *fetched: Any) -> Any:
-    """The words of the digest were fetched first, and then any count of tokens."""
-    words = len(digest.words) if digest else 0
-    if digest:
-        setattr(row, field, digest.text(fetched[:words]))
-    if fetched[words:]:
-        row.tokens = fetched[words]
-    return row
+def _updated(update: Any, traffic: Any, sizes_bytes: tuple[int, int], overflowed: object) -> Any:
+    """Return an update's row, once it is known whether it was applied. Only then does it move any bytes."""
+    if overflowed:
+        update.skipped = True
+    else:
+        trained_bytes, state_bytes = sizes_bytes
+        traffic.read_bytes += 2 * trained_bytes + state_bytes
+        traffic.written_bytes += trained_bytes + state_bytes
+    return update
+
+
+def _once_fetched(row: Any, field: str) -> Any:
+    """Stand in for a row whose digest in this `field`, or whose count of tokens, may still be on a device."""
+    digest, tokens = getattr(row, field), getattr(row, "tokens", None)
+    words = digest.words if type(digest) is DeviceDigest else []
+    counts: list[Any] = [tokens] if is_on_device(tokens) else []
+    if tokens is not None and not counts:
+        row.tokens = int(tokens)
+
+    def filled(*fetched: Any) -> Any:
+        if words:
+            setattr(row, field, digest.text(fetched[: len(words)]))
+        if counts:
+            row.tokens = fetched[-1]
+        return row
+
+    return Deferred([*words, *counts], filled) if words or counts else row
 
 
 def _autocast_type(inputs: Sequence[Tensor]) -> str:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 
 import msgspec
 import pyarrow as pa
+from msgspec import convert
 from msgspec.structs import astuple
 
 from trainledger.ledger.events.event import Count, Event
@@ -36,6 +37,7 @@ class Row(msgspec.Struct, array_like=True, gc=False):
     """A validated copy of an event's fields, then its time and sequence number."""
 
     kind: ClassVar[type[Event]]
+    spans: ClassVar[dict[str, range]]
 
 
 def to_row(event: Event, time_ns: int) -> Any:
@@ -43,15 +45,17 @@ def to_row(event: Event, time_ns: int) -> Any:
     row_type = row_type_of(type(event))
     values = astuple(event) + (time_ns,)  # noqa: RUF005 (unpacking goes through a list)
     try:
-        return msgspec.convert(values, row_type)
+        row = convert(values, row_type)
     except msgspec.ValidationError:
-        values = tuple(map(_plain, values))
-    try:
-        return msgspec.convert(values, row_type)
-    except msgspec.ValidationError as error:
-        problem, _, path = str(error).partition(" - at `$[")
-        field = f".{event.__struct_fields__[int(path.partition(']')[0])]}" if path else ""
-        raise BadInput(f"{type(event).__name__}{field}: {problem}") from None
+        try:
+            row = convert(tuple(map(_plain, values)), row_type)
+        except msgspec.ValidationError as error:
+            problem, _, path = str(error).partition(" - at `$[")
+            field = f".{event.__struct_fields__[int(path.partition(']')[0])]}" if path else ""
+            raise BadInput(f"{type(event).__name__}{field}: {problem}") from None
+    if row_type.spans:
+        _check_spans(row)
+    return row
 
 
 class SameKind(NamedTuple):
@@ -99,14 +103,12 @@ def row_type_of(kind: type[Event]) -> type[Row]:
         (field.name, _bounded(field.type, schema.field(field.name).type))
         for field in msgspec.structs.fields(kind)
     ]
-    namespace: dict[str, Any] = {"kind": kind}
     spans = {
         field.name: span
         for field in msgspec.structs.fields(kind)
         if (span := _unchecked_span(field.type, schema.field(field.name).type))
     }
-    if spans:
-        namespace["__post_init__"] = lambda row: _check_spans(row, spans)
+    namespace = {"kind": kind, "spans": spans}
     columns: list[Any] = [*fields, ("time_ns", int), ("seq", int, 0)]
     return msgspec.defstruct(kind.__name__, columns, bases=(Row,), namespace=namespace)  # type: ignore[return-value]
 
@@ -131,9 +133,11 @@ def _unchecked_span(annotation: Any, column_type: pa.DataType) -> range | None:
     return None if annotation in _WITHIN_INT64 else _SPANS.get(column_type)
 
 
-def _check_spans(row: Row, spans: dict[str, range]) -> None:
-    for name, span in spans.items():
+def _check_spans(row: Row) -> None:
+    for name, span in row.spans.items():
         value = getattr(row, name)
         for number in value if type(value) is tuple else (value,):
             if number is not None and not span.start <= number < span.stop:
-                raise ValueError(f"Expected `{name}` from {span.start} to {span.stop - 1}, got {number}")
+                raise BadInput(
+                    f"{row.kind.__name__}: Expected `{name}` from {span.start} to {span.stop - 1}, got {number}"
+                )

@@ -1,18 +1,20 @@
-"""What the default `watch` adds to a training step, for a small network and for steps of 10 ms and more.
+"""What `watch` adds to a training step, with the recipe and the samples of the weights on.
 
-A plain loop, a watched one, and one watched with `count_flops=False` take turns on one thread, so that all meet the same
-machine. The last case reads its data, so that every product of every step is counted as it comes.
+A plain loop and a watched one take turns on one thread, so that both meet the same machine. They train the very same
+tensors from the same start, since where a matrix lies in memory changes a step's time by a few percent. The last case
+reads its data, so that every product of every step is counted as it comes.
 
 Time is the whole process's CPU time. A watched turn ends with a commit, so it leaves no background work to the next.
+A state is kept every 1,000 steps, and sampled after it. The total includes those, and the median turn does not.
 
-Usage: python tools/bench/watch.py [TURNS]
+Usage: python tools/bench/watch.py [STEPS [PART_OF_A_NAME]]
 """
 
 import statistics
 import sys
 import tempfile
 import time
-from itertools import pairwise
+from itertools import cycle, islice, pairwise
 
 import torch
 from torch import nn
@@ -20,7 +22,8 @@ from torch import nn
 import trainledger as tl
 from trainledger.ledger.hooks.flops import uncounted
 
-TURN_S = 0.2
+TURN_S, LEAST_TURNS = 0.2, 10
+KEEP_EVERY = 1000
 
 
 def dense(*widths):
@@ -63,11 +66,10 @@ CASES = {
 }
 
 
-def step_us(model, optimizer, batches, steps, finish) -> float:
+def step_us(model, optimizer, batches, steps, finish=lambda: None) -> float:
     torch.manual_seed(0)
     started_s = time.process_time()
-    for step in range(steps):
-        x, y = batches[step % len(batches)]
+    for x, y in islice(batches, steps):
         optimizer.zero_grad()
         nn.functional.cross_entropy(model(x), y).backward()
         optimizer.step()
@@ -75,38 +77,47 @@ def step_us(model, optimizer, batches, steps, finish) -> float:
     return (time.process_time() - started_s) / steps * 1e6
 
 
-def measure(name, build, batch, turns: int) -> None:
-    def learner():
-        torch.manual_seed(0)
-        model = build()
-        return model, torch.optim.SGD(model.parameters(), lr=0.05)
-
+def measure(name, build, batch, least_steps: int) -> None:
+    torch.manual_seed(0)
+    models = build(), build()
+    models[1].load_state_dict(models[0].state_dict(keep_vars=True), assign=True)
+    start = {name: each.clone() for name, each in models[0].state_dict().items()}
+    plain, watched = ((each, torch.optim.SGD(each.parameters(), lr=0.05)) for each in models)
     batches = [(x, torch.randint(8, (len(x),))) for x in map(batch, range(8))]
-    steps = max(1, round(TURN_S * 1e6 / step_us(*learner(), batches, 8, lambda: None)))
-    plain, watched, without_flops = learner(), learner(), learner()
-    with tempfile.TemporaryDirectory() as folder, tl.start_run(folder) as run, tl.start_run(folder) as other:
-        tl.watch(other, *without_flops, count_flops=False)
-        tl.watch(run, *watched)
+    step_us(*plain, batches, 8)
+    steps = max(1, round(TURN_S * 1e6 / step_us(*plain, batches, 8)))
+
+    def trained(*arguments):
+        models[0].load_state_dict(start)
+        return step_us(*arguments), [each.clone() for each in models[0].parameters()]
+
+    with tempfile.TemporaryDirectory() as folder, tl.start_run(folder) as run:
+        handle = tl.watch(run, *watched, keep_every=KEEP_EVERY)
+        turn_batches = list(islice(cycle(batches), steps))
+        sources = cycle(turn_batches), handle.batches(cycle(turn_batches))
 
         def turn():
             with uncounted():  # Or else the plain loop would be charged to the run, and slowed.
-                plain_us = step_us(*plain, batches, steps, lambda: None)
-            watched_us = step_us(*watched, batches, steps, run.commit)
-            return plain_us, watched_us, step_us(*without_flops, batches, steps, other.commit)
+                plain_us, expected = trained(*plain, sources[0], steps)
+            run.commit()
+            watched_us, found = trained(*watched, sources[1], steps, run.commit)
+            if not all(map(torch.equal, expected, found)):
+                sys.exit("the watched loop ended with different weights")
+            return plain_us, watched_us
 
-        times = [turn() for _ in range(turns + 1)][1:]
-    if not all(map(torch.equal, plain[0].parameters(), watched[0].parameters())):
-        sys.exit("the watched loop ended with different weights")
-    low, middle, high = statistics.quantiles([ours / theirs - 1 for theirs, ours, _ in times])
-    counting = statistics.median((ours - less) / theirs for theirs, ours, less in times)
-    plain_ms = statistics.median(theirs for theirs, *_ in times) / 1000
+        times = [turn() for _ in range(1 + max(LEAST_TURNS, -(-least_steps // steps)))][1:]
+    low, middle, high = statistics.quantiles([ours / theirs - 1 for theirs, ours in times])
+    plain_us = statistics.median(theirs for theirs, _ in times)
+    total = sum(ours for _, ours in times) / sum(theirs for theirs, _ in times) - 1
     print(
-        f"{name}: {plain_ms:.2f} ms a step; watch adds {middle:.1%} (quartiles {low:.1%} and {high:.1%}), "
-        f"of which counting FLOPs is {counting:.1%}"
+        f"{name}: {plain_us / 1000:.2f} ms a step; watch adds {middle:.1%} (quartiles {low:.1%} and {high:.1%}), "
+        f"or {middle * plain_us:.0f} µs; in total, with the kept states, {total:.1%}",
+        flush=True,
     )
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
     for name, case in CASES.items():
-        measure(name, *case, int(sys.argv[1]) if len(sys.argv) > 1 else 30)
+        if all(part in name for part in sys.argv[2:]):
+            measure(name, *case, int(sys.argv[1]) if len(sys.argv) > 1 else KEEP_EVERY)

@@ -179,7 +179,7 @@ class Loop:
         """Return whether the script is to have this batch."""
         checkpointer, given = self._checkpointer, self.given
         self._is_arriving = checkpointer.skipping
-        if checkpointer.skipping:
+        if self._is_arriving:
             earlier = checkpointer.target[2][:call]
             given[: len(earlier)] = earlier
         checkpointer.boundary([call, given[call], given[:call]], batch)
@@ -187,7 +187,7 @@ class Loop:
             checkpointer.complete()  # This loop carries nothing.
         given[call] += 1
         self._batch_step, self._has_carried = self._counter.step, False
-        return not checkpointer.skipping
+        return not (self._is_arriving and checkpointer.skipping)
 
 
 def _named(values: tuple[Any, ...], prefix: str) -> dict[str, Any]:

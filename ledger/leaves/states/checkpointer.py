@@ -89,6 +89,7 @@ class Checkpointer:
         self._beyond: dict[str, tuple[Any, States]] = {}
         self._slots: set[str] = set()
         self._kept_step: int | None = None
+        self._idle_until = 0  # No boundary before this step has anything to do.
         self._extra_from = self._run.recording.request.extra_state_from
         self._files: StateFiles | None = None
         self.target: Any = None
@@ -135,7 +136,7 @@ class Checkpointer:
         if slot not in self._slots:  # A script may move its model after `watch`.
             self._slots.add(slot)
             self.generators.add_device(self._counter.device)
-        if not self.skipping:
+        if self._files is None:
             self._moments[slot] = name, self.generators.capture()
         elif slot in self._moments and self._moments[slot][0] == name:
             self.generators.restore(self._moments[slot][1])
@@ -151,6 +152,8 @@ class Checkpointer:
 
         A state that is due is taken now. It is recorded by `complete`, or else once the step has been done.
         """
+        if self._counter.step < self._idle_until:
+            return
         self.complete()
         self.begin()
         step, request = self._counter.step, self._run.recording.request
@@ -169,6 +172,10 @@ class Checkpointer:
         if is_due := self._kept_step is None or step // self._every > self._kept_step // self._every:
             self._kept_step = step
         elif not (is_extra or is_last):
+            next_due = (step // self._every + 1) * self._every
+            self._idle_until = min(
+                each for each in (next_due, self._extra_from, request.stop_at) if each is not None
+            )
             return
         if is_extra:
             self._extra_from = None
@@ -397,7 +404,8 @@ class Checkpointer:
         return any(name.startswith("checkpoint ") for name in entries)
 
     def _after_step(self) -> None:
-        self.complete()
+        if self._unfinished:
+            self.complete()
         self._has_stepped = True
         self._samples.after_step()
         if self._counter.step == self._run.recording.request.stop_after:

@@ -25,6 +25,7 @@ class _NumPyGlobal:
     """NumPy takes up to 0.1 ms to give its global state, which is asked for at every step and has seldom changed.
 
     So the memory that holds it is compared first: the twister's, and the `RandomState` itself for its spare normal draw.
+    `startswith` compares without a copy. If only the twister has changed, its words are read from there.
     """
 
     def __init__(self) -> None:
@@ -32,13 +33,18 @@ class _NumPyGlobal:
         self._is_twister = type(bits) is np.random.MT19937
         self._twister = _memory_at(bits.ctypes.state_address, _MT19937_BYTES if self._is_twister else 0)
         self._owner = _fields_of(np.random.mtrand._rand, np.random.RandomState)
-        self._seen: object = None
+        self._seen_twister = self._seen_owner = b""
         self._state: Any = None
 
     def get_state(self) -> Any:
-        now = self._twister.raw, self._owner.raw
-        if now != self._seen or not self._is_twister or np.random.get_bit_generator() is not self._bits:  # type: ignore[attr-defined]
-            self._seen, self._state = now, np.random.get_state()
+        is_same = self._state and self._seen_owner.startswith(self._owner)
+        if not (is_same and self._is_twister and np.random.get_bit_generator() is self._bits):  # type: ignore[attr-defined]
+            self._seen_twister, self._seen_owner = self._twister.raw, self._owner.raw
+            self._state = np.random.get_state()
+        elif not self._seen_twister.startswith(self._twister):
+            self._seen_twister = self._twister.raw
+            words = np.frombuffer(self._seen_twister, np.uint32)
+            self._state = self._state[0], words[:-1].copy(), int(words[-1]), *self._state[3:]
         return self._state
 
 
@@ -48,12 +54,11 @@ class _PythonGlobal:
     def __init__(self) -> None:
         self._generator: Any = random._inst
         self._twister = _fields_of(self._generator, _random.Random)
-        self._seen: object = None
-        self._state: Any = None
+        self._seen_twister, self._state = self._twister.raw, random.getstate()
 
     def get_state(self) -> Any:
-        if (now := (self._twister.raw, self._generator.gauss_next)) != self._seen:
-            self._seen, self._state = now, random.getstate()
+        if not self._seen_twister.startswith(self._twister) or self._generator.gauss_next != self._state[2]:
+            self._seen_twister, self._state = self._twister.raw, random.getstate()
         return self._state
 
 
@@ -75,7 +80,7 @@ class Generators:
 
     def __init__(self, own: Mapping[str, Any]) -> None:
         self._access = {
-            "torch": _Access(torch.get_rng_state, torch.set_rng_state),
+            "torch": _Access(torch.default_generator.get_state, torch.set_rng_state),
             "python": _Access(_PythonGlobal().get_state, random.setstate),
             "numpy": _Access(_NumPyGlobal().get_state, np.random.set_state),
         }
@@ -102,7 +107,13 @@ class Generators:
             self._access[name] = _Access(generator.get_state, generator.set_state)
 
     def capture(self) -> States:
-        return {name: access.get() for name, access in self._access.items()}
+        states = {}
+        for name, (
+            get,
+            _,
+        ) in self._access.items():  # This runs at each step, where a comprehension is a call more.
+            states[name] = get()
+        return states
 
     def used(self, states: States) -> States:
         untouched = (

@@ -16,6 +16,7 @@ from trainledger.ledger.leaves.states.checkpointer import Checkpointer
 from trainledger.ledger.leaves.trainers.lightning_states import PACKAGES, checkpointer_for, imported_packages
 from trainledger.ledger.leaves.trainers.trainers import TrainerRun, calling, note_unkept_checkpoint, replaced
 from trainledger.ledger.messages.extras import require
+from trainledger.ledger.numerics.stock import stock_kernels
 from trainledger.ledger.store.reader import Folder
 
 if TYPE_CHECKING:
@@ -236,19 +237,26 @@ class _Callback(pl.Callback):
             purpose = RECOMPUTE if self._batch_number == trainer.fit_loop.total_batch_idx else TRAIN
             self._batch_number, self._examples = trainer.fit_loop.total_batch_idx, examples
         if purpose == TRAIN:
-            counter.present(examples, batch, inputs)
+            _report(counter, counter.present, examples, batch, inputs)
         # A step that optimizes by hand holds its own updates, so it is recorded first, and its FLOPs follow apart.
         if training and not trainer.lightning_module.automatic_optimization:
-            counter.forward(examples, purpose, inputs, 0, 0 if self._options.count_flops else None)
+            flops = 0 if self._options.count_flops else None
+            _report(counter, counter.forward, examples, purpose, inputs, 0, flops)
             return step(batch, *args)
         counter.flops.begin()
         try:
             return step(batch, *args)
         finally:
-            counter.forward(examples, purpose, inputs, 0, counter.flops.end())
+            _report(counter, counter.forward, examples, purpose, inputs, 0, counter.flops.end())
 
     def _backward(self, backward: Callable[..., Any], loss: Any, *args: Any, **kwargs: Any) -> Any:
         if self._counter:
-            self._counter.output(loss)
+            _report(self._counter, self._counter.output, loss)
             self._counter.backward(self._examples, TRAIN)
         return backward(loss, *args, **kwargs)
+
+
+def _report(counter: WorkCounter, method: Callable[..., None], *arguments: Any) -> None:
+    if not counter.closed and counter.is_recording():
+        with stock_kernels():
+            method(*arguments)
