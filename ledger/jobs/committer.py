@@ -7,7 +7,6 @@ can never cut one short, and emitting needs no lock.
 import os
 import queue
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,7 +49,7 @@ class Buffer:
 
     run_id: str
     attempt: int = field(default_factory=new_attempt)
-    rows: deque[Any] = field(default_factory=deque)
+    rows: list[Any] = field(default_factory=list)
     next_seq: int = 0
     refusal: LedgerError | None = None
     check: ResumptionCheck | None = None
@@ -127,8 +126,9 @@ class Committer:
             self.writer.heartbeat()
 
     def _drain(self, buffer: Buffer) -> list[SameKind]:
-        take = buffer.rows.popleft
-        rows = finished([take() for _ in range(len(buffer.rows))])
+        rows = buffer.rows.copy()
+        del buffer.rows[: len(rows)]  # Other threads only ever append.
+        rows = finished(rows)
         if buffer.check:
             rows = buffer.check.review(rows)
         ends = (index for index, row in enumerate(rows) if row.kind is RunEnd)

@@ -11,7 +11,7 @@ commits waits for the copies and calls `finish`. The row keeps its place among t
 import ctypes
 import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from trainledger.ledger.store.rows import Row
@@ -93,6 +93,8 @@ def _event_on(backend: Any, device: Any) -> Any:
     return event
 
 
-def finished(rows: Iterable[Any]) -> list[Any]:
+def finished(rows: list[Any]) -> list[Any]:
     """Return the rows in the same order, with each deferred one made. This waits for the devices."""
+    if Deferred not in set(map(type, rows)):
+        return rows
     return [row.row() if type(row) is Deferred else row for row in rows]

@@ -42,7 +42,7 @@ from trainledger.ledger.jobs.placement import launched_place, placement, way_to_
 from trainledger.ledger.jobs.recording import Recording
 from trainledger.ledger.jobs.replaying import REDIRECT_VARIABLE, KeptState, Request, request_for
 from trainledger.ledger.jobs.resuming import KeptStates, parse_fork, state_of_parent
-from trainledger.ledger.jobs.scalars import media_rows, scalars_row, step_and_values
+from trainledger.ledger.jobs.scalars import media_rows, row_of_numbers, scalars_row, step_and_values
 from trainledger.ledger.jobs.shutdown import ending_for, open_runs
 from trainledger.ledger.jobs.takeover import taking_over
 from trainledger.ledger.messages.errors import BadInput, WriteFailed
@@ -171,16 +171,24 @@ class Run:
             step = self.recording.trained_step
             if step is None:
                 step = (self.resume_from or 0) if self._logged_step is None else self._logged_step + 1
-        step, row, media = scalars_row(step, values)
-        if media and self.recording.state_to_restore is None:
-            self.recording.raise_if_closed()
-            for each in media_rows(self.recording.folder, step, media):
-                self.recording.append(each)
+        if row := row_of_numbers(step, values, values.values()):
+            step = row.step
+        else:
+            step, row = self._log_others(step, values)
         self._logged_step = step
         if row is not None:
             self.recording.append(row)
         if self.recording.rewinds:
             self.recording.note_values(step, values)
+
+    def _log_others(self, step: Any, values: Mapping[str, Any]) -> tuple[int, Any]:
+        """Record any media. Return the step as an integer, and the row of the numbers."""
+        step, row, media = scalars_row(step, values)
+        if media and self.recording.state_to_restore is None:
+            self.recording.raise_if_closed()
+            for each in media_rows(self.recording.folder, step, media):
+                self.recording.append(each)
+        return step, row
 
     def log_artifact(self, source: Source, name: str | None = None, *, step: int | None = None) -> None:
         """Store a file or a folder, by default under its own name; or bytes or text, which need a `name`.

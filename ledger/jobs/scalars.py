@@ -1,12 +1,13 @@
 """What `run.log` was given, as a row of numbers and the media beside it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from time import time_ns
 from typing import Any
 
-import msgspec
+from msgspec import ValidationError, convert
 
 from trainledger.ledger.events.tracking import Media
 from trainledger.ledger.events.work import Scalars
@@ -48,17 +49,34 @@ def step_and_values(given: list[Any], step: Any, values: Any) -> tuple[Any, Any]
     return step, values
 
 
+def row_of_numbers(step: Any, names: Iterable[Any], numbers: Iterable[Any]) -> Any:
+    """Return the row of plain numbers at a valid step, or None if anything else is among them."""
+    try:
+        row: Any = convert((step, (), tuple(numbers), time_ns()), _SCALARS_ROW)
+        row.names = _valid_names(tuple(names))
+    except (ValidationError, OverflowError):
+        return None
+    return row if row.step >= 0 else None
+
+
+@lru_cache(maxsize=64)
+def _valid_names(names: tuple[Any, ...]) -> Any:
+    """A loop logs the same names at every step. They are checked once, and its rows share them."""
+    row: Any = convert((0, names, (), 0), _SCALARS_ROW)
+    return row.names
+
+
 def scalars_row(step: Any, values: Mapping[str, Any]) -> tuple[int, Any, NamedMedia]:
-    """Return the step as an integer, the row of the numbers, and the media.
+    """Return the step as an integer, the row of the numbers, and the media, for values of any kind.
 
     The row is deferred if a value is on a GPU, and None if there are only media.
     """
-    try:
-        row: Any = msgspec.convert((step, tuple(values), tuple(values.values()), time_ns()), _SCALARS_ROW)
-        if row.step >= 0:
-            return row.step, row, ()
-    except (msgspec.ValidationError, OverflowError):  # Tensors and nested dicts go on, and so do mistakes.
-        pass
+    # The usual case is a loss that is still a tensor.
+    plain = [
+        each.item() if getattr(each, "is_cpu", False) and not each.ndim else each for each in values.values()
+    ]
+    if row := row_of_numbers(step, values, plain):
+        return row.step, row, ()
     flat = flattened(values)
     media = [(name, each) for name, value in flat.items() if (each := _media_in(name, value))]
     for name, _ in media:

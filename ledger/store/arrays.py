@@ -6,12 +6,16 @@ short job. Packing the bytes here avoids that, and is no slower. It does without
 
 import struct
 from collections.abc import Sequence
-from itertools import accumulate, chain
+from functools import reduce
+from itertools import accumulate
+from operator import iadd
 from typing import Any
 
 import pyarrow as pa
 
-_STRUCT_CODES = {pa.int64(): "q", pa.uint64(): "Q", pa.float64(): "d"}
+# These go by a type's id, since hashing the type itself takes microseconds.
+_STRUCT_CODES = {pa.int64().id: "q", pa.uint64().id: "Q", pa.float64().id: "d"}
+_WHOLE_NUMBERS = {pa.int64().id, pa.uint64().id, pa.decimal128(38, 0).id}
 _MAX_OFFSET = 2**31 - 1
 
 
@@ -20,11 +24,16 @@ def array_of(values: Sequence[Any], column_type: pa.DataType) -> pa.Array:
 
     Raises ValueError for a number that the type cannot hold, and for text that is not Unicode.
     """
+    # Equal floats may differ, as 0.0 and -0.0 do.
+    if _is_constant(values) and (
+        values[0] is None or column_type.id in _WHOLE_NUMBERS or pa.types.is_dictionary(column_type)
+    ):
+        return constant_array(values[0], column_type, len(values))
     if pa.types.is_dictionary(column_type):
         return _texts(values)
     if pa.types.is_list(column_type):
         return _lists(values, column_type)
-    if column_type in _STRUCT_CODES:
+    if column_type.id in _STRUCT_CODES:
         try:
             return _from_bytes(column_type, len(values), None, _packed(values, column_type))
         except ValueError:  # Looking for None beforehand would cost more than the packing.
@@ -39,9 +48,14 @@ def constant_array(value: Any, column_type: pa.DataType, count: int) -> pa.Array
         return pa.nulls(count, column_type)
     if pa.types.is_dictionary(column_type):
         return _encoded(_from_bytes(pa.int32(), count, None, bytes(4 * count)), [value])
-    if column_type in _STRUCT_CODES:
+    if column_type.id in _WHOLE_NUMBERS:
         return _from_bytes(column_type, count, None, _packed([value], column_type) * count)
     return array_of([value] * count, column_type)
+
+
+def _is_constant(values: Sequence[Any]) -> bool:
+    """Most columns of a loop's events have one value throughout, which need be encoded only once."""
+    return bool(values) and values[0] == values[-1] and values.count(values[0]) == len(values)
 
 
 def _packed(values: Sequence[Any], column_type: pa.DataType) -> bytes:
@@ -52,7 +66,7 @@ def _packed(values: Sequence[Any], column_type: pa.DataType) -> bytes:
             raise ValueError(f"a number is too large for {column_type}")
         return b"".join([value.to_bytes(16, "little", signed=True) for value in values])
     try:
-        return struct.Struct(f"<{len(values)}{_STRUCT_CODES[column_type]}").pack(*values)
+        return struct.Struct(f"<{len(values)}{_STRUCT_CODES[column_type.id]}").pack(*values)
     except struct.error as error:
         raise ValueError(f"expected values of the type {column_type}: {error}") from None
 
@@ -77,12 +91,11 @@ def _lists(values: Sequence[Any], column_type: pa.DataType) -> pa.Array:
     validity, item_type = None, column_type.value_type
     if not all(values):
         validity, values = _validity(values), [value or () for value in values]
-    if pa.types.is_dictionary(item_type) and values and values.count(values[0]) == len(values):
-        # A loop logs the same names at every step, and those need be encoded only once.
+    if pa.types.is_dictionary(item_type) and _is_constant(values):
         once = _texts(values[0])
         items = pa.DictionaryArray.from_arrays(_tiled(once.indices, len(values)), once.dictionary, safe=False)
     else:
-        items = array_of(list(chain.from_iterable(values)), item_type)
+        items = array_of(reduce(iadd, values, []), item_type)
     buffers = [validity and pa.py_buffer(validity), pa.py_buffer(_offsets(values))]
     return pa.Array.from_buffers(column_type, len(values), buffers, children=[items])
 
@@ -94,7 +107,9 @@ def _tiled(indices: pa.Array, times: int) -> pa.Array:
 
 
 def _offsets(sized: Sequence[Any]) -> bytes:
-    offsets = list(accumulate(map(len, sized), initial=0))
+    length, *others = set(map(len, sized)) or [0]
+    is_even = length and not others
+    offsets = range(0, length * len(sized) + 1, length) if is_even else [0, *accumulate(map(len, sized))]
     if offsets[-1] > _MAX_OFFSET:
         raise ValueError(f"one column of a commit may hold at most {_MAX_OFFSET:,} items or bytes of text")
     return struct.Struct(f"<{len(offsets)}i").pack(*offsets)

@@ -7,6 +7,7 @@ batches, and the journal is then deleted. So a kind's rows keep their numbers wi
 import math
 import struct
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Annotated, Any, BinaryIO, Generic, TypeVar
 
 import msgspec
@@ -92,20 +93,26 @@ def read_rows(file: BinaryIO, tag: str, after: Tail, until: Tail, place: str) ->
 
 
 def rows_of(batch: pa.RecordBatch) -> list[Row]:
-    return rows_from([column.to_pylist() for column in batch.columns], batch.schema)
+    columns = [
+        _mapped(each.to_pylist(), int) if pa.types.is_decimal(_item_type(each.type)) else each.to_pylist()
+        for each in batch.columns
+    ]
+    return rows_from(columns, batch.schema)
 
 
-def rows_from(values_by_column: list[list[Any]], schema: pa.Schema) -> list[Row]:
+def rows_from(values_by_column: Sequence[Sequence[Any]], schema: pa.Schema) -> list[Row]:
     """JSON has no NaN or infinity, so those become their bits in hexadecimal, which also keeps a NaN's sign."""
-    columns = []
-    for values, column_type in zip(values_by_column, schema.types, strict=True):
-        item_type = _item_type(column_type)
-        if pa.types.is_floating(item_type):
-            values = _mapped(values, lambda value: value if math.isfinite(value) else _bits(value))
-        elif pa.types.is_decimal(item_type):
-            values = _mapped(values, int)
-        columns.append(values)
+    columns = list(values_by_column)
+    for place in _float_columns(schema):
+        columns[place] = _mapped(
+            columns[place], lambda value: value if math.isfinite(value) else _bits(value)
+        )
     return list(zip(*columns, strict=True))
+
+
+@lru_cache(maxsize=64)
+def _float_columns(schema: pa.Schema) -> list[int]:
+    return [place for place, each in enumerate(schema.types) if pa.types.is_floating(_item_type(each))]
 
 
 def batch_of(rows: Sequence[Row], schema: pa.Schema, place: str = "a journal") -> pa.RecordBatch:

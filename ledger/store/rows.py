@@ -1,9 +1,9 @@
 """Single events on their way to columns. Struct constructors do not validate, so this does."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cache
-from itertools import chain
+from operator import attrgetter
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import msgspec
@@ -34,7 +34,7 @@ _WITHIN_INT64 = (int, int | None, Count, Count | None)
 
 
 class Row(msgspec.Struct, array_like=True, gc=False):
-    """A validated copy of an event's fields, then its time and sequence number."""
+    """A validated copy of an event's fields, then its time."""
 
     kind: ClassVar[type[Event]]
     spans: ClassVar[dict[str, range]]
@@ -59,17 +59,18 @@ def to_row(event: Event, time_ns: int) -> Any:
 
 
 class SameKind(NamedTuple):
-    """Numbered rows of one kind and one attempt."""
+    """Rows of one kind and one attempt, and their sequence numbers."""
 
     kind: type[Event]
     rows: list[Any]
+    seqs: Sequence[int]
     run_id: str | None
     attempt: int
 
-    def columns(self) -> list[list[Any]]:
+    def columns(self) -> list[Sequence[Any]]:
         """Return the values of each column that follows the run and the attempt: `seq`, `time_ns`, then the fields."""
-        cells, width = list(chain.from_iterable(map(astuple, self.rows))), len(self.rows[0].__struct_fields__)
-        return [cells[place::width] for place in (width - 1, width - 2, *range(width - 2))]
+        *fields, time = self.rows[0].__struct_fields__
+        return [self.seqs, *(list(map(attrgetter(name), self.rows)) for name in (time, *fields))]
 
     def batch(self) -> pa.RecordBatch:
         schema, count = schema_of(self.kind), len(self.rows)
@@ -79,13 +80,20 @@ class SameKind(NamedTuple):
         )
 
 
-def by_kind(rows: Iterable[Any], run_id: str | None, attempt: int, first_seq: int = 0) -> list[SameKind]:
+def by_kind(rows: list[Any], run_id: str | None, attempt: int, first_seq: int = 0) -> list[SameKind]:
     """Number one attempt's validated rows, and sort them by their kind."""
-    found = defaultdict(list)
-    for seq, row in enumerate(rows, first_seq):
-        row.seq = seq
-        found[type(row)].append(row)
-    return [SameKind(row_type.kind, same, run_id, attempt) for row_type, same in found.items()]
+    seqs = range(first_seq, first_seq + len(rows))
+    if len(set(map(type, rows))) == 1:  # As in a burst of values.
+        return [SameKind(rows[0].kind, rows, seqs, run_id, attempt)]
+    found = defaultdict[Any, list[int]](list)
+    for place, row in enumerate(rows):
+        found[type(row)].append(place)
+    return [
+        SameKind(
+            row_type.kind, [rows[at] for at in places], [first_seq + at for at in places], run_id, attempt
+        )
+        for row_type, places in found.items()
+    ]
 
 
 def _plain(value: Any) -> Any:
@@ -109,7 +117,7 @@ def row_type_of(kind: type[Event]) -> type[Row]:
         if (span := _unchecked_span(field.type, schema.field(field.name).type))
     }
     namespace = {"kind": kind, "spans": spans}
-    columns: list[Any] = [*fields, ("time_ns", int), ("seq", int, 0)]
+    columns: list[Any] = [*fields, ("time_ns", int)]
     return msgspec.defstruct(kind.__name__, columns, bases=(Row,), namespace=namespace)  # type: ignore[return-value]
 
 

@@ -80,7 +80,7 @@ def to_array(values: Sequence[Any], column_type: pa.DataType) -> pa.Array:
         return pa.array([_spelled_out(value) for value in values], column_type)
 
 
-def to_column(values: list[Any], column_type: pa.DataType) -> pa.Array:
+def to_column(values: Sequence[Any], column_type: pa.DataType) -> pa.Array:
     """Like `to_array`, but quicker, for values that have been validated."""
     try:
         return array_of(values, column_type)
