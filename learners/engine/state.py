@@ -51,7 +51,7 @@ def join_lanes(states: Sequence[State]) -> State:
 
 
 def lane_bytes(tensors: Tensors) -> int:
-    return sum(tensor.nbytes // len(tensor) for tensor in tensors.values())
+    return sum([tensor.nbytes // tensor.shape[0] for tensor in tensors.values()])
 
 
 def state_bytes(state: State) -> int:

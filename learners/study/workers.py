@@ -3,6 +3,7 @@
 `multiprocessing` cannot give a child its own environment, and would import the caller's script again.
 """
 
+import gc
 import json
 import os
 import pickle
@@ -199,7 +200,10 @@ if __name__ == "__main__":
     sys.path += [entry for entry in callers_path if entry not in sys.path]
     OWN_MODULES.look_in(*own_folders)
     threading.Thread(target=die_with_caller, daemon=bool(sys.argv[2])).start()
+    gc.disable()  # Loading torch makes many objects and no garbage, and each later collection would search them.
     with arithmetic_of(sys.argv[2]):
         if sys.argv[2]:
             configure_torch()
+        gc.freeze()
+        gc.enable()
         _serve(Connection(int(sys.argv[1])))

@@ -1,8 +1,12 @@
-"""Emissions, each one event for each of some lanes, turned into a record batch."""
+"""Emissions, each one event for each of some lanes, turned into a record batch.
+
+Nothing that the bundled learners emit goes through `pyarrow.array`, whose first call imports pandas.
+"""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,16 +15,20 @@ from numpy.typing import NDArray
 
 from trainledger.ledger.events.event import Event
 from trainledger.ledger.messages.errors import BadInput
-from trainledger.ledger.store.schema import TEXT, schema_of, to_array
+from trainledger.ledger.store.schema import TEXT, schema_of, to_array, to_column
 
 Index = NDArray[np.int64]
 
 
-class Emission(NamedTuple):
-    """A field is one value for all the lanes, or a NumPy array with an entry for each."""
+class Emission(msgspec.Struct, gc=False):
+    """A field is one value for all the lanes, or a NumPy array with an entry for each.
+
+    The events are numbered `first_seq + later`, so that a series of emissions can share one array.
+    """
 
     rows: Index
-    seq: Index
+    first_seq: Index
+    later: int
     time_ns: int
     fields: dict[str, Any]
 
@@ -36,17 +44,17 @@ def defaults_of(kind: type[Event]) -> dict[str, Any]:
 
 
 def to_columns(
-    kind: type[Event], emissions: Sequence[Emission], run_ids: Sequence[str], attempts: Index
+    kind: type[Event], emissions: Sequence[Emission], run_ids: pa.Array, attempts: Index
 ) -> pa.RecordBatch:
     schema = schema_of(kind)
-    row_groups, seqs, times, fields = zip(*emissions, strict=True)
-    rows = np.concatenate(row_groups)
-    source = np.repeat(np.arange(len(emissions), dtype=np.int32), list(map(len, row_groups)))
+    row_groups, first_seqs, later, times, fields = zip(*map(msgspec.structs.astuple, emissions), strict=True)
+    rows, lanes = np.concatenate(row_groups), np.array(list(map(len, row_groups)))
+    source = np.repeat(np.arange(len(emissions), dtype=np.int32), lanes)
     columns = [
-        pa.DictionaryArray.from_arrays(rows.astype(np.int32), pa.array(run_ids, pa.string())),
-        pa.array(attempts[rows]),
-        pa.array(np.concatenate(seqs)),
-        pa.array(np.array(times)[source]),
+        run_ids.take(_wrapped(rows)),
+        _wrapped(attempts.take(rows)),
+        _wrapped(np.concatenate(first_seqs) + np.repeat(later, lanes)),
+        _wrapped(np.repeat(times, lanes)),
     ]
     for name, default in defaults_of(kind).items():
         try:
@@ -62,25 +70,40 @@ def to_columns(
 
 def _column(values: list[Any], source: NDArray[np.int32], column_type: pa.DataType) -> pa.Array:
     """`values` has an entry for each emission, and `source` names each row's emission."""
-    by_lane = np.array([type(value) is np.ndarray for value in values])
-    if not by_lane.any():
-        return to_array(values, column_type).take(source)
-    arrays = _joined([value for value in values if type(value) is np.ndarray], column_type)
-    if by_lane.all():
-        return arrays
-    shared = to_array([None if type(value) is np.ndarray else value for value in values], column_type)
-    from_arrays = by_lane[source]
+    arrays = [value for value in values if type(value) is np.ndarray]
+    if len(arrays) == len(values):
+        return _joined(arrays, column_type)
+    if not arrays:
+        return _converted(values, column_type).take(_wrapped(source))
+    shared = _converted([None if type(value) is np.ndarray else value for value in values], column_type)
+    from_arrays = np.array([type(value) is np.ndarray for value in values])[source]
     index = np.where(from_arrays, len(values) + np.cumsum(from_arrays) - 1, source)
-    return pa.concat_arrays([shared, arrays]).take(index)
+    return pa.concat_arrays([shared, _joined(arrays, column_type)]).take(_wrapped(index))
 
 
 def _joined(arrays: list[NDArray[Any]], column_type: pa.DataType) -> pa.Array:
     if arrays[0].ndim == 2:
         lengths = np.repeat([array.shape[1] for array in arrays], list(map(len, arrays)))
         offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
-        items = pa.array(np.concatenate([array.ravel() for array in arrays]), column_type.value_type)
-        return pa.ListArray.from_arrays(offsets, items)
+        items = _joined([array.ravel() for array in arrays], column_type.value_type)
+        return pa.ListArray.from_arrays(_wrapped(offsets), items)
     joined = np.concatenate(arrays)
-    if joined.dtype == object or column_type == TEXT:
-        return to_array(joined.tolist(), column_type)
-    return pa.array(joined).cast(column_type)
+    if joined.dtype.kind not in "biuf" or column_type == TEXT:
+        return _converted(joined.tolist(), column_type)
+    if joined.dtype == bool:
+        return _wrapped(joined.view(np.uint8)).cast(column_type)
+    return _wrapped(joined).cast(column_type)
+
+
+def _converted(values: list[Any], column_type: pa.DataType) -> pa.Array:
+    """`to_column` would take anything for a flag. What it refuses, such as 2.0 for a count, is left to pyarrow."""
+    if column_type != pa.bool_() or set(values) <= {True, False, None}:
+        with suppress(ValueError, TypeError, AttributeError):
+            return to_column(values, column_type)
+    return to_array(values, column_type)
+
+
+def _wrapped(numbers: NDArray[Any]) -> pa.Array:
+    return pa.Array.from_buffers(
+        pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, pa.py_buffer(numbers)]
+    )

@@ -10,6 +10,7 @@ import numpy as np
 from trainledger.ledger.events.event import Event, tag_of
 from trainledger.ledger.leaves.studies.columns import Emission, Index, defaults_of, objects, to_columns
 from trainledger.ledger.messages.errors import BadInput
+from trainledger.ledger.store.schema import TEXT, to_column
 from trainledger.ledger.store.writer import Batches
 
 COMMIT_INTERVAL_NS = 1_000_000_000
@@ -28,6 +29,8 @@ class Recorder:
         self.blobs: dict[str, bytes] = {}
         self._sink = sink
         self._seq = np.empty(0, np.int64)
+        # A lane's steps make a long series of emissions for the same rows, which is added to `_seq` when it ends.
+        self._series_rows, self._series_seq, self._series_length = self._seq, self._seq, 0
         self._pending: dict[type[Event], list[Emission]] = defaultdict(list)
         self._pending_events = 0
         self._flushed_ns = time.time_ns()
@@ -43,11 +46,19 @@ class Recorder:
         """One event for each row. Arrays are not copied, so the caller must not change them afterwards."""
         if not fields.keys() <= defaults_of(kind).keys():
             raise BadInput(f"{kind.__name__} has no field {min(fields.keys() - defaults_of(kind).keys())!r}")
-        if len(rows):
-            seq = self._seq[rows]
-            self._seq[rows] = seq + 1
-            self._pending[kind].append(Emission(rows, seq, time.time_ns(), fields))
-            self._pending_events += len(rows)
+        if not len(rows):
+            return
+        if rows is not self._series_rows:
+            self._begin_series(rows)
+        self._pending[kind].append(
+            Emission(rows, self._series_seq, self._series_length, time.time_ns(), fields)
+        )
+        self._series_length += 1
+        self._pending_events += len(rows)
+
+    def _begin_series(self, rows: Index) -> None:
+        self._seq[self._series_rows] += self._series_length
+        self._series_rows, self._series_seq, self._series_length = rows, self._seq[rows], 0
 
     def emit_each(self, rows: Index, events: Sequence[Event]) -> None:
         """Record a different event, of one kind, for each row."""
@@ -59,6 +70,7 @@ class Recorder:
 
     def skip_to(self, rows: Index, seq: int) -> None:
         """Number the next events from here, for a replay that begins in the middle."""
+        self._begin_series(rows[:0])
         self._seq[rows] = seq
 
     def flush_if_due(self) -> None:
@@ -72,8 +84,9 @@ class Recorder:
     def flush(self) -> None:
         pending, blobs = self._pending, self.blobs
         self._pending, self.blobs, self._pending_events = defaultdict(list), {}, 0
+        run_ids = to_column(self.run_ids, TEXT)
         batches = [
-            (tag_of(kind), to_columns(kind, emissions, self.run_ids, self.attempts))
+            (tag_of(kind), to_columns(kind, emissions, run_ids, self.attempts))
             for kind, emissions in pending.items()
         ]
         self._sink(batches, blobs)
