@@ -1,9 +1,10 @@
 """The core records, queries, compares and audits a job by itself."""
 
+import re
 import subprocess
 import sys
 
-from tests.without_leaves import environment_without_leaves
+from tests.without_leaves import TESTS, environment_without_leaves
 
 JOB = """
 import sys
@@ -55,3 +56,15 @@ def test_a_watched_job_loads_no_leaf_that_it_does_not_use_and_is_reviewed_withou
     )
     assert done.returncode == 0, done.stderr
     assert "good is better than poor" in done.stdout + done.stderr and "exact" in done.stdout
+
+
+def test_the_architecture_page_names_every_leaf_and_only_files_that_exist():
+    root = TESTS.parent
+    page = (root / "docs/architecture.md").read_text(encoding="utf-8")
+    sources = ("ledger", "learners", "queries", "replay", "tests", "tools")
+    paths = [f"/{each.relative_to(root)}" for source in sources for each in (root / source).rglob("*")]
+    named = re.findall(r"`([a-z_][a-z0-9_/]*(?:\.py|\.sql|\.js|/))`", page)
+    endings = {f"/{name.rstrip('/')}" for name in named} - {f"/{source}" for source in sources}
+    assert named and not [each for each in endings if not any(path.endswith(each) for path in paths)]
+    leaves = {str(each.parent.relative_to(root)) for each in root.glob("[lqr]*/leaves/*/__init__.py")}
+    assert leaves and not [each for each in leaves if f"`{each}/`" not in page and "studies" not in each]

@@ -63,6 +63,7 @@ def test_a_job_in_format_1_opens():
     assert math.copysign(1, zero) == -1
 
 
+@pytest.mark.leaf
 def test_a_killed_and_resumed_job_in_format_2_opens(tmp_path):
     early, last = (tl.verify(FORMAT_2, seal=seal) for seal in FORMAT_2_SEALS)
     assert (early.commits_after_seal > 0, last.commits_after_seal) == (True, 0)
@@ -133,6 +134,7 @@ def test_the_released_watched_job_audits_exact():
     assert finding.verdict == "exact", finding.detail
 
 
+@pytest.mark.leaf
 @on_x86
 @pytest.mark.parametrize("job", ["large", "hugging_face", "lightning"])
 def test_a_change_of_the_rules_accuses_no_released_job(tmp_path, monkeypatch, job):

@@ -9,8 +9,10 @@ from torch import nn
 
 import trainledger as tl
 from tests.jobs import Stop
+from trainledger._leaves import has_leaves
 
-STEPS, KEEP_EVERY = 12, 3
+STEPS = 12
+KEEP_EVERY = 3 if has_leaves() else None  # The core alone keeps no states, and audits these jobs whole.
 
 
 @dataclass(frozen=True)

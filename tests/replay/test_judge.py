@@ -44,6 +44,7 @@ def test_no_name_lets_a_false_value_pass(name):
     assert finding.detail == f"At step 0 the ledger has {name} = 0.9, but the replay gave 0.2."
 
 
+@pytest.mark.leaf
 def test_a_timer_is_told_by_experiment_and_named_on_the_first_line(cli):
     script = logging(lambda: {"loss": 1.0, "accuracy": time.perf_counter() % 1})
     script()
@@ -80,6 +81,7 @@ def at(when, action):
     return lambda step, run, model: action(run, model) if step == when else None
 
 
+@pytest.mark.leaf
 @pytest.mark.parametrize("step", [None, 12, 10**6])
 def test_a_sample_replays_the_span_that_supplies_a_final_value(step):
     train("runs", hook=at(4, lambda run, _: run.log({"loss" if step else "test/accuracy": 0.99}, step=step)))
@@ -87,17 +89,20 @@ def test_a_sample_replays_the_span_that_supplies_a_final_value(step):
     assert (finding.verdict, "steps 3 to 6: mismatch" in finding.detail) == ("mismatch", True)
 
 
+@pytest.mark.leaf
 def test_a_sample_replays_a_span_whose_updates_do_not_fit_its_steps():
     train("runs", hook=at(4, lambda run, _: run.emit(tl.Update(step=99_999))))
     assert audit(sample=0).verdict == "mismatch"
 
 
+@pytest.mark.leaf
 def test_a_sample_replays_a_span_that_claims_to_be_cheaper_than_the_others():
     train("runs")
     forge("runs", "forged", set_value("backward", "flops", 1, lambda row: row["step"] in (3, 4, 5)))
     assert "steps 3 to 6: mismatch" in audit(ledger="forged", sample=0).detail
 
 
+@pytest.mark.leaf
 def test_coverage_counts_updates_wherever_the_steps_begin_and_the_seed_is_fresh():
     shape = Shape(first_step=99_999)
     train("runs", shape)
@@ -106,6 +111,7 @@ def test_coverage_counts_updates_wherever_the_steps_begin_and_the_seed_is_fresh(
     assert len({re.search(r"--seed (\d+)", each)[1] for each in details}) == 2
 
 
+@pytest.mark.leaf
 def test_every_sample_crosses_each_resumption():
     train("runs", kill_at=7)
     train("runs", hook=at(6, lambda _, model: model[2].weight.data.fill_(1)))
@@ -134,6 +140,7 @@ def test_the_config_that_the_views_show_must_be_the_commands(resume_from, record
     assert (finding.verdict, "train_on_test = false" in finding.detail) == (verdict, verdict != "exact")
 
 
+@pytest.mark.leaf
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("how", [{}, {"steps": (9, 12)}, {"sample": 0}])
 def test_a_recorded_change_of_rate_is_no_accusation(how):
@@ -146,12 +153,14 @@ def test_a_recorded_change_of_rate_is_no_accusation(how):
     )
 
 
+@pytest.mark.leaf
 def test_a_span_under_a_script_with_another_rate_does_not_pass():
     train("runs", Shape(lr=0.2))
     forge("runs", "forged", set_value("run_start", "config", '{"lr": 0.05}'))
     assert audit(ledger="forged", steps=(6, 9)).verdict == "mismatch"
 
 
+@pytest.mark.leaf
 def test_a_best_score_that_is_not_kept_is_never_an_accusation_and_a_whole_audit_confirms_it():
     shape = Shape(best=True, running_mean=True)
     train("runs", shape)
@@ -176,6 +185,7 @@ def test_kernels_that_only_warn_are_not_repeatable(warn_only, varies):
     assert may_vary(Numerics("native", "cuda A", None, settings, "{}")) == varies
 
 
+@pytest.mark.leaf
 def test_a_rehearsal_prints_the_line_that_a_prefetching_loop_needs():
     with in_process(lambda: train("unused", Shape(prefetch="forgotten"))):
         resumes = tl.rehearse(["train"], steps=8)[1]

@@ -11,6 +11,7 @@ from tests.building import rows
 from tests.forging import forge, replace_rows
 from tests.jobs import audit_in_process, in_process
 from tests.replay.loops import STEPS, Shape, train
+from trainledger._leaves import has_leaves
 from trainledger.ledger.store.reader import Ledger
 from trainledger.replay.audits.jobs import JobAudit, job_history
 from trainledger.replay.audits.stages import one_stage
@@ -74,7 +75,7 @@ def history_shown(ledger):
         "select method, config, status, world_size from runs",
         "from final_states",
         "select step, size_bytes from kept_states",
-        "from task_scores",
+        *(["from task_scores"] if has_leaves() else []),
     )
     return [sorted(map(repr, rows(ledger, sql))) for sql in queries]
 
@@ -109,6 +110,7 @@ def test_the_honest_job_is_confirmed_but_for_its_timer_and_its_lost_work(honest)
     assert all(coverage.confirms(*row.values()) == (row["metric"] != "dt") for row in points)
 
 
+@pytest.mark.leaf
 @pytest.mark.parametrize("seed", range(10 * MORE))
 def test_no_shape_of_an_honest_loop_is_a_mismatch(tmp_path, seed):
     draw = random.Random(seed)

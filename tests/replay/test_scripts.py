@@ -45,6 +45,7 @@ def train(tmp_path, monkeypatch):
     return call
 
 
+@pytest.mark.leaf
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
@@ -60,6 +61,7 @@ def test_diff_names_what_differed_first(train, options, expected):
     assert (parting and (parting.cause, parting.step, parting.part, parting.part_step)) == expected
 
 
+@pytest.mark.leaf
 def test_the_reviewers_command_runs_into_a_scratch_ledger(cli, train):
     run_id = train()
     seal = tl.seal("runs")

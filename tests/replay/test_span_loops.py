@@ -87,6 +87,7 @@ def audit(ledger, shape="", **options):
     return audit_in_process(ledger, "job", lambda: job("unused", shape), **options)
 
 
+@pytest.mark.leaf
 @pytest.mark.parametrize("shape", ["", "progress bar"])
 def test_a_loop_audits_and_resumes_with_its_counter_and_its_parameters_outside_the_model(tmp_path, shape):
     unbroken = job(tmp_path / "unbroken", shape)
@@ -96,6 +97,7 @@ def test_a_loop_audits_and_resumes_with_its_counter_and_its_parameters_outside_t
     assert tl.diff(tmp_path / "killed", "job", "job", other_ledger=tmp_path / "unbroken") is None
 
 
+@pytest.mark.leaf
 @pytest.mark.parametrize("shape", ["endless", "shuffled by hand"])
 def test_batches_that_a_state_cannot_bring_back_are_named(tmp_path, shape):
     job(tmp_path / "whole", shape)
@@ -106,6 +108,7 @@ def test_batches_that_a_state_cannot_bring_back_are_named(tmp_path, shape):
         job(tmp_path / "killed", shape)
 
 
+@pytest.mark.leaf
 def test_a_value_logged_by_a_counter_that_restarts_is_confirmed_from_an_earlier_state(tmp_path):
     job(tmp_path, "enumerate")
     finding = audit(tmp_path, "enumerate", steps=(16, 18))
@@ -113,12 +116,14 @@ def test_a_value_logged_by_a_counter_that_restarts_is_confirmed_from_an_earlier_
     assert audit(tmp_path, "enumerate").verdict == "exact"
 
 
+@pytest.mark.leaf
 def test_a_run_that_is_also_opened_to_evaluate_audits_in_every_span(tmp_path):
     job(tmp_path, "opened thrice")
     finding = audit(tmp_path, "opened thrice", sample=9)
     assert finding.verdict == "exact", finding.detail
 
 
+@pytest.mark.leaf
 @pytest.mark.parametrize("told_by", ["run_id", "config"])
 def test_the_second_run_of_a_sweep_is_told_from_the_first(tmp_path, told_by):
     def sweep(ledger="unused"):
@@ -131,6 +136,7 @@ def test_the_second_run_of_a_sweep_is_told_from_the_first(tmp_path, told_by):
     assert finding.verdict == "exact", finding.detail
 
 
+@pytest.mark.leaf
 def test_a_score_that_a_resumption_changed_does_not_pass_by_spans(tmp_path):
     job(tmp_path / "unbroken", "mean score")
     job(tmp_path / "killed", "mean score", kill=17)
@@ -142,6 +148,7 @@ def test_a_score_that_a_resumption_changed_does_not_pass_by_spans(tmp_path):
     assert (finding.verdict, "steps 8 to 18: inconclusive" in finding.detail) == ("inconclusive", True)
 
 
+@pytest.mark.leaf
 @pytest.mark.parametrize(("step", "verdict"), [(19, "mismatch"), (17, "inconclusive")])
 def test_other_weights_kept_at_a_step_where_the_script_keeps_none_do_not_pass(tmp_path, step, verdict):
     job(tmp_path / "honest")

@@ -44,6 +44,7 @@ def same_weights(one, other):
     return all(torch.equal(one[name], torch.as_tensor(other[name])) for name in one)
 
 
+@pytest.mark.leaf
 def test_a_span_is_replayed_alone_and_the_output_says_what_is_left(honest):
     trained = []
     finding = audit(
@@ -58,6 +59,7 @@ def test_a_span_is_replayed_alone_and_the_output_says_what_is_left(honest):
     assert audit(honest[0]).verdict == "exact"
 
 
+@pytest.mark.leaf
 def test_a_sample_has_the_first_span_the_last_and_those_that_the_seed_draws(honest):
     drawn = [
         re.findall(r"steps (\d+ to \d+):", audit(honest[0], sample=1, seed=seed).detail)
@@ -67,6 +69,7 @@ def test_a_sample_has_the_first_span_the_last_and_those_that_the_seed_draws(hone
     assert drawn[0] == drawn[3] and len(set(map(tuple, drawn))) > 1
 
 
+@pytest.mark.leaf
 @pytest.mark.parametrize(
     ("cheat", "span", "named"),
     [
@@ -91,6 +94,7 @@ def blob_of(ledger, part, step):
     return ledger / "blobs" / row["digest"]
 
 
+@pytest.mark.leaf
 def test_a_replaced_state_is_a_mismatch_and_a_pruned_one_says_what_to_ask_for(honest, tmp_path):
     ledger = shutil.copytree(honest[0], tmp_path / "copy")
     (pruned := blob_of(ledger, "model/3.weight", 12)).unlink()
@@ -104,6 +108,7 @@ def test_a_replaced_state_is_a_mismatch_and_a_pruned_one_says_what_to_ask_for(ho
     assert (finding.verdict, finding.part) == ("mismatch", "model/3.weight")
 
 
+@pytest.mark.leaf
 def test_a_state_replaced_together_with_its_digests_fails_the_span_that_should_have_made_it(honest, tmp_path):
     """The run is another job's up to step 8, and the honest one's from its state there on."""
     train(tmp_path / "other", cheat="pretrained")
@@ -126,6 +131,7 @@ def test_a_state_replaced_together_with_its_digests_fails_the_span_that_should_h
     assert verdicts(tmp_path / "forged") == EXACT | {"4 to 8": "mismatch", "8 to 12": "mismatch"}
 
 
+@pytest.mark.leaf
 def test_an_event_that_bears_a_spans_step_but_lies_in_another_is_not_vouched_for(honest, tmp_path):
     forge(
         honest[0],
@@ -136,6 +142,7 @@ def test_an_event_that_bears_a_spans_step_but_lies_in_another_is_not_vouched_for
     assert [audit(tmp_path / "forged", **how).verdict for how in ({"sample": 0}, {})] == ["mismatch"] * 2
 
 
+@pytest.mark.leaf
 @pytest.mark.filterwarnings("ignore:the optimizer has a scheduler")
 @pytest.mark.parametrize(
     ("forgotten", "named"), [("scheduler", "a learning-rate scheduler"), ("sums", "a running sum")]
@@ -155,6 +162,7 @@ def test_state_that_an_honest_script_does_not_keep_is_named_and_is_no_mismatch(t
     )
 
 
+@pytest.mark.leaf
 def test_a_rehearsal_passes_a_sound_script_and_names_an_unseeded_generator(cli):
     with in_process(lambda: train("unused")):
         outcome = cli("rehearse", "--steps", 10, "--format", "json", "--", "train")
@@ -164,6 +172,7 @@ def test_a_rehearsal_passes_a_sound_script_and_names_an_unseeded_generator(cli):
     assert (outcome.status, "These were not: numpy (call numpy.random.seed)" in outcome.out) == (1, True)
 
 
+@pytest.mark.leaf
 @pytest.mark.parametrize(("seed", "workers"), [(0, 2), (1, 0), (2, 0), (3, 0)])
 def test_a_job_killed_at_random_steps_ends_in_the_bits_of_an_unbroken_one(tmp_path, seed, workers):
     ledger, draw, done_again = tmp_path / "runs", random.Random(seed), 0
@@ -192,6 +201,7 @@ def test_a_job_killed_at_random_steps_ends_in_the_bits_of_an_unbroken_one(tmp_pa
         assert {*verdicts(killed).values(), audit(killed).verdict} == {"exact"}
 
 
+@pytest.mark.leaf
 def test_an_unchanged_tensor_is_stored_once_and_a_state_is_plain_safetensors(honest):
     frozen = rows(
         honest[0],
@@ -216,6 +226,7 @@ def test_a_jobs_state_is_rebuilt_at_its_end_or_by_replay_at_any_step(honest, cli
     assert (state["optimizer0/state/0/step"], state["model/1.num_batches_tracked"]) == (9, 18)
 
 
+@pytest.mark.leaf
 @pytest.mark.filterwarnings("ignore:run job had completed")
 def test_mistakes_in_resuming_are_named_and_lose_nothing(honest, tmp_path):
     ledger = shutil.copytree(honest[0], tmp_path / "copy")

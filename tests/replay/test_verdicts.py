@@ -145,11 +145,13 @@ def test_an_option_that_a_jobs_audit_cannot_honour_is_refused(cli, option):
     assert (outcome.status, option[0] in outcome.err or option[1] in outcome.err) == (2, True)
 
 
+@pytest.mark.leaf
 def test_ignore_is_refused_for_a_study(cli):
     two_scores()
     assert cli("audit", "runs", "--block", "1").status == 2
 
 
+@pytest.mark.leaf
 def test_a_bit_exact_resumption_is_no_difference():
     train("runs", run_id="whole")
     train("runs", saved=train("runs", stop_at=5))
@@ -166,6 +168,7 @@ def test_a_resumption_from_another_state_is_a_mismatch():
     assert (finding.verdict, "At step 5" in finding.detail) == ("mismatch", True)
 
 
+@pytest.mark.leaf
 def test_an_evaluation_just_before_the_saved_step_stays_in_the_history():
     train("runs", saved=train("runs", stop_at=7, save_every=6))
     assert len(rows("runs", "from lineage_evaluations")) == 3
@@ -197,6 +200,7 @@ def other_bits(tag, batch):
     return set_value("watch.output", "digest", "xxh3:0", lambda row: row["step"] >= 1)(tag, batch)
 
 
+@pytest.mark.leaf
 @pytest.mark.parametrize(
     ("field", "value", "named"),
     [
@@ -311,6 +315,7 @@ def test_a_watched_job_that_began_again_without_saying_so_is_exact():
     assert audit().verdict == "exact"
 
 
+@pytest.mark.leaf
 def test_evaluations_with_no_step_outlast_a_resumption():
     for steps, resume_from in ((range(5), None), (range(5, 10), 5)):
         job(steps, lambda run, step: run.emit(tl.Evaluation(score=step)), resume_from=resume_from)
@@ -359,6 +364,7 @@ def test_only_the_trainers_own_summary_is_left_out_of_a_resumed_job():
     assert (finding.verdict, finding.event) == ("inconclusive", "scalars")
 
 
+@pytest.mark.leaf
 def test_diff_leaves_out_timers_and_says_so_but_compares_scores_with_such_words_in_their_names():
     for run_id in "abcd":
         name = "step_time" if run_id in "ab" else "time_series/mAP_s"

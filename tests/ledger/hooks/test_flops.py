@@ -127,7 +127,8 @@ def test_mobilenet_block_and_a_transposed_convolution(flops):
     )
 
 
-KERNELS = {"fused": nullcontext, "exact": tl.exact}
+KERNELS = {"fused": nullcontext, "exact": lambda: tl.exact()}
+EXACT = pytest.param("exact", marks=pytest.mark.leaf)
 
 
 def recurrent_flops(gates):
@@ -136,7 +137,7 @@ def recurrent_flops(gates):
     return TOKENS * (2 * first + 3 * second + 2 * 3 * state) - B * 2 * state
 
 
-@pytest.mark.parametrize("kernel", ["fused", "plain", "exact"])
+@pytest.mark.parametrize("kernel", ["fused", "plain", EXACT])
 @pytest.mark.parametrize("kind, gates", [(nn.LSTM, 4), (nn.GRU, 3)])
 def test_a_recurrent_layer_costs_the_same_on_every_kernel(flops, monkeypatch, kind, gates, kernel):
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", kernel != "plain")
@@ -159,7 +160,7 @@ def test_cudnns_recurrent_kernel_has_that_cost_too():
     assert total == recurrent_flops(4)
 
 
-@pytest.mark.parametrize("kernel", ["fused", "plain", "exact", "autocast"])
+@pytest.mark.parametrize("kernel", ["fused", "plain", EXACT, "autocast"])
 def test_attention_costs_the_same_on_every_kernel_and_in_every_mode(run, kernel):
     others = {"plain": lambda: sdpa_kernel(SDPBackend.MATH), "autocast": lambda: torch.autocast("cpu")}
     with (KERNELS | others)[kernel]():

@@ -144,6 +144,7 @@ def test_odd_names_stay_text_under_the_c_locale(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"job.py", "runs"}
 
 
+@pytest.mark.leaf
 def test_listing_30000_runs_reads_no_exposures_and_needs_few_files(tmp_path):
     from trainledger.ledger.leaves.studies.recorder import Recorder
 

@@ -36,6 +36,7 @@ def edit_the_seal(ledger):
     seal.write_text('{"format":1,"heads":[]}')
 
 
+@pytest.mark.leaf
 @pytest.mark.parametrize("damage", [remove, cut_short, edit_the_seal])
 def test_every_command_says_that_the_seal_is_broken(sealed, cli, tmp_path, damage):
     damage(sealed)

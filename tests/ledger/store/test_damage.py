@@ -51,6 +51,7 @@ def test_the_error_names_the_way_on_and_push_copies_the_rest(cli, runs, tmp_path
     assert (copied.streams, copied.seals) == (2, 0)
 
 
+@pytest.mark.leaf
 def test_skipping_never_turns_a_failed_check_into_a_pass(cli, runs, tmp_path):
     sealed = tl.seal(runs)
     DAMAGES["a flipped event"](min((runs / "streams").iterdir()))

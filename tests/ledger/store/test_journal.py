@@ -90,6 +90,7 @@ def test_every_value_keeps_its_bits_in_the_journal_and_after_it(writer, folder, 
     check(4)
 
 
+@pytest.mark.leaf
 def test_a_reader_keeps_its_snapshot_when_the_journal_is_folded_under_it(live, folder):
     from trainledger.ledger.leaves.streaming.following import Follower
 
