@@ -331,8 +331,9 @@ class WorkCounter:
         if not self.is_recording():
             if os.getpid() == self._pid:
                 raise BadInput(
-                    f"run {self.run.id} goes on from the state kept at step {self.step}, but an optimizer stepped "
-                    "before that state was reached. Give watch keep_every, and train only on watched.batches(...)"
+                    f"run {self.run.id} resumes from the checkpoint at step {self.step}, but an optimizer "
+                    "stepped before the loop reached it. Pass keep_every to watch, and train only on "
+                    "watched.batches(...)"
                 )
             return
         self._is_in_step = True

@@ -91,11 +91,11 @@ class Loop:
         names = [name for name in files.sections if name.rpartition("/")[0] == prefix]
         if values and not names:
             warnings.warn(
-                "carry: the kept state holds no such values, so these stay as they are", stacklevel=5
+                "carry: the checkpoint holds no such values, so these stay as they are", stacklevel=5
             )
             return values
         if len(names) != len(values):
-            raise BadInput(f"carry: it was given {len(values)} values, but the kept state holds {len(names)}")
+            raise BadInput(f"carry: it was given {len(values)} values, but the checkpoint holds {len(names)}")
         with stock_kernels():
             return tuple(
                 refilled(value, files.read(name), self._counter.device)
@@ -133,8 +133,8 @@ class Loop:
                 checkpointer.load_objects()  # Code after the loop may use them.
             elif checkpointer.skipping:
                 raise BadInput(
-                    f"cannot restore the kept state: it was taken at batch {checkpointer.target[1]} of this pass, "
-                    f"which has only {given[call]:,}"
+                    f"cannot restore the checkpoint: it was taken at batch {checkpointer.target[1]} of this "
+                    f"pass, which has only {given[call]:,}"
                 )
         finally:
             checkpointer.snapshot_generators("end", call)
@@ -210,8 +210,9 @@ def _meet_loader(checkpointer: Checkpointer, loader: DataLoader[Any]) -> None:
     if loader.persistent_workers:
         checkpointer.unkept = "the random state of a loader's persistent workers"
         warnings.warn(
-            "persistent workers carry their random state from one epoch to the next, and it cannot be kept. If "
-            "they draw random numbers, turn persistent_workers off for a resumption or an audit to get the same data",
+            "persistent workers carry their random state from one epoch to the next, and it cannot be "
+            "saved. If they draw random numbers, turn persistent_workers off so that a resumed or audited "
+            "job gets the same data",
             stacklevel=3,
         )
 

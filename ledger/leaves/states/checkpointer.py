@@ -60,10 +60,12 @@ class Checkpointer:
     def __init__(self, counter: WorkCounter, every: int, own: dict[str, Any] | None = None) -> None:
         self._counter, self._run, self._every = counter, counter.run, every
         if self._run.recording.keeps_states:
-            raise BadInput("watch: a run keeps the states of one watched model. Name the others in `also`")
+            raise BadInput(
+                "watch: a run saves checkpoints of only one watched model. Name the others in `also`"
+            )
         if self._run.resume_from and self._run.recording.state_to_restore is None:
             raise BadInput(
-                "keep_every cannot go on from a checkpoint of your own. Resume with resume=True instead"
+                "keep_every cannot resume from a checkpoint of your own. Resume with resume=True instead"
             )
         self._run.recording.keeps_states = True
         self.unkept: str | None = None
@@ -227,7 +229,8 @@ class Checkpointer:
         kept = {name for name in files.sections if name in holders or not name.startswith(entries)}
         if differing := sorted(holders.keys() ^ kept - _NOT_OF_HOLDERS):
             raise BadInput(
-                f"cannot restore the kept state: only one of it and this script keeps {differing[0]}"
+                f"cannot restore the checkpoint: {differing[0]} is in the checkpoint or in this script, but "
+                "not in both"
             )
         if self.framework and _FRAMEWORK in files.sections:
             holders[_FRAMEWORK] = self.framework
@@ -246,7 +249,7 @@ class Checkpointer:
             except LedgerError:
                 raise
             except (KeyError, TypeError, ValueError, RuntimeError) as error:
-                raise BadInput(f"cannot restore the kept state of {name}: {error}") from None
+                raise BadInput(f"cannot restore {name} from the checkpoint: {error}") from None
         if self._check:
             self._check.settings = settings.changed_since(earlier)
 
@@ -362,8 +365,9 @@ class Checkpointer:
             if first := first_kept_state(self._run.recording.state_to_restore):
                 return self.begin().shown_by(StateFiles(first.ledger, first.digest))
         warnings.warn(
-            "the first state of this job is gone, so a setting that the script has changed cannot be told from "
-            "a schedule's progress. The optimizer goes on with the settings of the kept state",
+            "the first checkpoint of this job is gone, so a setting that the script has changed cannot be "
+            "told from a schedule's progress. The optimizer continues with the settings of the last "
+            "checkpoint",
             stacklevel=2,
         )
         return {}
@@ -374,23 +378,23 @@ class Checkpointer:
         if not (self.is_at_end or self._run.fork) and self._loop["batch"] != _digest_of_batch(batch):
             cause, self.unkept = "data", "whatever decides its batches"
             warnings.warn(
-                f"the batch of step {step:,} is not the one that the job had, so it will not end in the "
-                "bits of an unbroken job. Give watched.batches the loader itself, once for each epoch; let the "
-                "loader do the shuffling; and name any generator of your own in `also`",
+                f"the batch of step {step:,} is not the one that the job had, so its result will differ from "
+                "an uninterrupted job's. Give watched.batches the loader itself, once for each epoch; let "
+                "the loader do the shuffling; and name any generator of your own in `also`",
                 stacklevel=5,
             )
         elif step and _has_cudnn_dropout(self._counter):
             cause = _CUDNN_DROPOUT
             warnings.warn(
-                f"{cause} cannot be kept, so from step {step:,} this job has other masks than an unbroken one. To "
-                "resume exactly, put nn.Dropout between single recurrent layers",
+                f"{cause} cannot be saved, so from step {step:,} this job has different masks from an "
+                "uninterrupted one. To resume exactly, put nn.Dropout between single recurrent layers",
                 stacklevel=5,
             )
         elif self._lacks_what_hooks_save():
             cause = "what on_save_checkpoint saves"
             warnings.warn(
-                f"an earlier release kept this state without {cause}, such as an average of the weights, so "
-                "this job will not end in the bits of an unbroken job",
+                f"an earlier release saved this checkpoint without {cause}, such as an average of the "
+                "weights, so this job's result will differ from an uninterrupted job's",
                 stacklevel=5,
             )
         if self._check:
@@ -423,8 +427,8 @@ class Checkpointer:
         if self._kept_step is None:
             self._counter.after_step, self._run.recording.keeps_states = self._counter.digest_if_due, False
             warnings.warn(
-                "no state will be kept: take the training batches from watched.batches(...), or begin the loop's "
-                "body with watched.carry(...)",
+                "no checkpoint will be saved: take the training batches from watched.batches(...), or begin "
+                "the loop's body with watched.carry(...)",
                 stacklevel=2,
             )
 
@@ -440,7 +444,8 @@ class Checkpointer:
         ):
             return None
         warnings.warn(
-            "the optimizer has a scheduler that is not kept, so a resumption or an audit may get other rates. "
+            "the optimizer has a scheduler that is not in the checkpoints, so a resumed or audited job may get "
+            "different learning rates. "
             'Pass also={"scheduler": scheduler}',
             stacklevel=2,
         )

@@ -11,7 +11,6 @@ import itertools
 import logging
 import os
 import random
-import re
 import signal
 import sys
 import tempfile
@@ -214,7 +213,7 @@ def run_rank(job, folder, attempt, rank):
         )
     weights = b"".join(each.detach().numpy().tobytes() for model in models for each in model.parameters())
     (folder / f"{attempt}-{rank}.bits").write_text(hashlib.sha256(weights).hexdigest())
-    if any(re.search("unbroken job|uninterrupted job", str(each.message)) for each in said):
+    if any("an uninterrupted job's" in str(each.message) for each in said):
         (folder / f"{attempt}.told").touch()
     if job.ranks > 1:
         dist.barrier()

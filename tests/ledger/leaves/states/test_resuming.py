@@ -131,7 +131,7 @@ def test_a_stacked_lstm_with_dropout_on_cudnn_is_told(tmp_path, monkeypatch):
     assert [uses("cuda", dropout=0.1), uses("cuda"), uses("cpu", dropout=0.1)] == [True, False, False]
     monkeypatch.setattr(checkpointer, "_has_cudnn_dropout", lambda counter: True)
     job(tmp_path, kill=4)
-    with pytest.warns(UserWarning, match="other masks"):
+    with pytest.warns(UserWarning, match="different masks"):
         job(tmp_path)
     assert checks(tmp_path) == [(4, "departed", 0, 4, "cuDNN's dropout state")]
 

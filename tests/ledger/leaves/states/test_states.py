@@ -127,5 +127,5 @@ def test_a_loop_that_never_takes_its_batches_from_the_handle_is_told(run):
     optimizer = torch.optim.SGD(model.parameters())
     tl.watch(run, model, optimizer, keep_every=1)
     model(torch.ones(1, 1))
-    with pytest.warns(UserWarning, match="no state will be kept"):
+    with pytest.warns(UserWarning, match="no checkpoint will be saved"):
         optimizer.step()
