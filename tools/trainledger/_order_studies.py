@@ -127,12 +127,13 @@ def _register(experiment: Experiment, folder: Path) -> tuple[str, Runs]:
     digest, runs = register_plan(experiment, folder)
     stages = experiment.plan.study.stages.values()
     if digest not in known and any(stage.role != "screen" and len(stage.methods) > 1 for stage in stages):
-        from trainledger.queries.leaves.studies.fairness import (
-            fairness_notices,  # Most studies can start without DuckDB.
-        )
+        # Most studies can start without DuckDB.
+        from trainledger.queries.engine.session import Session
+        from trainledger.queries.leaves.studies.fairness import fairness_notices
 
-        for notice in fairness_notices(folder, digest):
-            warnings.warn(notice, stacklevel=3)
+        with Session(folder) as session:
+            for notice in fairness_notices(session, digest):
+                warnings.warn(notice, stacklevel=3)
     return digest, runs
 
 

@@ -1,5 +1,6 @@
 """What the command line does before it loads any library. Another program that imports trainledger is left as it is."""
 
+import atexit
 import gc
 import sys
 from importlib import import_module
@@ -39,18 +40,25 @@ class _Absent:
         return None
 
 
+def skip_unused_libraries() -> None:
+    """Call this once a command will run no more of the user's code, which might need them."""
+    if _is_command:
+        sys.meta_path.insert(0, _Absent(_UNUSED))
+
+
 if _is_module and not sys.flags.safe_path:
     # That is the current folder. It may be a stranger's ledger, with a file in it that is named like a library.
     del sys.path[0]
 
+if _is_command:
+    # Loading libraries and opening streams make many objects and no garbage, and Python looks again as it exits.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+
 if is_only_reading:
-    gc.set_threshold(
-        _ALLOCATIONS_BETWEEN_COLLECTIONS
-    )  # Loading libraries and opening streams make no garbage.
-    sys.meta_path.insert(0, _Absent(_UNUSED))
-    if (
-        sys.argv[1] in _WITHOUT_NUMPY
-    ):  # pyarrow looks for it only once. Whatever else needs it can still load it.
+    skip_unused_libraries()
+    # pyarrow looks for NumPy only once. Whatever else needs it can still load it.
+    if sys.argv[1] in _WITHOUT_NUMPY:
         sys.meta_path.insert(0, _Absent({"numpy"}))
         import_module("pyarrow.dataset")
         del sys.meta_path[0]

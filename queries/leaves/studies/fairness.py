@@ -1,6 +1,5 @@
 """What the person who runs a study should hear of how its methods are treated, without asking."""
 
-from trainledger.ledger.store.reader import Folder
 from trainledger.queries.engine.session import Session
 
 _UNEQUAL = """
@@ -14,8 +13,7 @@ _AT_AN_EDGE = (
 )
 
 
-def fairness_notices(ledger: Folder, plan: str) -> list[str]:
+def fairness_notices(session: Session, plan: str) -> list[str]:
     """Return each unequal allowance of the plan that the ledger shows so far, and each doubtful tuning."""
-    with Session(ledger) as session:
-        queries = [_UNEQUAL, _AT_AN_EDGE] if "selection" in session.ledger.tags else [_UNEQUAL]
-        return [row["text"] for query in queries for row in session.rows(query, [plan])]
+    queries = [_UNEQUAL, _AT_AN_EDGE] if "selection" in session.ledger.tags else [_UNEQUAL]
+    return [row["text"] for query in queries for row in session.rows(query, [plan])]

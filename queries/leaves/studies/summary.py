@@ -28,15 +28,13 @@ _TRANSPLANT = """
 """
 
 
-def study_summary(folder: Folder, plan: str) -> pa.Table:
-    with Session(folder) as session:
-        return session.table(_SUMMARY, [plan, "+".join(CUTS)])
+def study_summary(session: Session, plan: str) -> pa.Table:
+    return session.table(_SUMMARY, [plan, "+".join(CUTS)])
 
 
-def failure_reasons(folder: Folder, plan: str) -> list[tuple[str, int, str]]:
+def failure_reasons(session: Session, plan: str) -> list[tuple[str, int, str]]:
     """For each method with failed runs: how many, and one reason."""
-    with Session(folder) as session:
-        return [tuple(row.values()) for row in session.rows(_FAILURES, [plan])]
+    return [tuple(row.values()) for row in session.rows(_FAILURES, [plan])]
 
 
 def transplant_summary(folder: Folder, run_id: str) -> pa.Table:

@@ -1,7 +1,5 @@
 """The command line. A command parses, calls and prints, and imports torch or DuckDB only when it runs."""
 
-import atexit
-import gc
 import io
 import signal
 import sys
@@ -9,7 +7,6 @@ import warnings
 
 import click
 
-from trainledger._startup import is_only_reading
 from trainledger.cli.output import BAD_INPUT, CHECK_FAILED, note
 from trainledger.cli.survey import CommandsByJob
 from trainledger.ledger.messages.errors import BadInput, LedgerError, WriteFailed
@@ -29,8 +26,6 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     warnings.formatwarning = lambda message, *_, **__: f"notice: {message}\n"
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    if is_only_reading:
-        atexit.register(gc.freeze)  # Python would look for garbage once more as it exits.
     try:
         app(prog_name="trainledger")
     except LedgerError as error:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from trainledger._startup import skip_unused_libraries
 from trainledger.cli.analysing import print_claims
 from trainledger.cli.declaring import Argument, Option, subcommand
 from trainledger.cli.options import Format, FormatOption, LedgerArgument, WorkersOption
@@ -14,6 +15,7 @@ from trainledger.cli.output import CHECK_FAILED, note, print_rows, print_structs
 if TYPE_CHECKING:
     from trainledger._studies import StudyResult
     from trainledger.learners.study.estimate import Estimate
+    from trainledger.queries.engine.session import Session
 
 
 _BUNDLED = "fashion, quickstart, succession, transport"
@@ -107,7 +109,11 @@ def run(
     resumed = f" ({result.resumed:,} were in the ledger already)" if result.resumed else ""
     note(f"{result.study}: {result.completed:,} of {result.planned:,} runs completed{resumed}.")
     if result.claim is None:
-        _print_order_summary(ledger, result, format)
+        skip_unused_libraries()
+        from trainledger.queries.engine.session import Session
+
+        with Session(ledger) as session:
+            _print_order_summary(session, result, format)
         note(f"\nSeal: {result.seal}")
         return
     note(
@@ -119,19 +125,19 @@ def run(
         sys.exit(CHECK_FAILED)
 
 
-def _print_order_summary(ledger: Path, result: "StudyResult", format: Format) -> None:
+def _print_order_summary(session: "Session", result: "StudyResult", format: Format) -> None:
     from trainledger.queries.leaves.studies.fairness import fairness_notices
     from trainledger.queries.leaves.studies.summary import failure_reasons, study_summary
     from trainledger.queries.leaves.studies.transport.summary import board_summary
 
-    failures = failure_reasons(ledger, result.plan) if result.failed else []
+    failures = failure_reasons(session, result.plan) if result.failed else []
     for method, runs, reason in failures:
         note(f"{runs:,} runs of {method} failed, such as: {reason}")
     if any(reason.startswith("diverged") for *_, reason in failures):
         note("Inputs are used as they are. Scale them to about unit size, or lower training.lr.")
     if not result.completed:
         sys.exit(CHECK_FAILED)
-    if len(board := board_summary(ledger, result.plan)):
+    if "board_score" in session.ledger.tags and len(board := board_summary(session, result.plan)):
         note(
             "The share of words with every query answered correctly, over all seeds. m = 12 is shown "
             "apart:\nit has swaps and queries that training never shows, so only the oracle can answer "
@@ -143,9 +149,9 @@ def _print_order_summary(ledger: Path, result: "StudyResult", format: Format) ->
             "Mean final score over tasks and seeds, and how far apart the best and worst orders end.\n"
             "order_sd is the spread of the orders' means with seed noise taken out, so it can be 0.\n"
         )
-        print_table(study_summary(ledger, result.plan), format)
+        print_table(study_summary(session, result.plan), format)
     sys.stdout.flush()
-    for notice in fairness_notices(ledger, result.plan):
+    for notice in fairness_notices(session, result.plan):
         note(f"Notice: {notice}.")
 
 

@@ -2,7 +2,6 @@
 
 import pyarrow as pa
 
-from trainledger.ledger.store.reader import Folder
 from trainledger.queries.engine.session import Session
 
 _BOARD = """
@@ -14,7 +13,6 @@ _BOARD = """
 """
 
 
-def board_summary(folder: Folder, plan: str) -> pa.Table:
-    with Session(folder) as session:
-        session.connection.execute("set variable plan = ?", [plan])
-        return session.table(_BOARD)
+def board_summary(session: Session, plan: str) -> pa.Table:
+    session.connection.execute("set variable plan = ?", [plan])
+    return session.table(_BOARD)

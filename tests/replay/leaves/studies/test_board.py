@@ -16,6 +16,7 @@ from trainledger.learners.transport.causal import Subject, causal_tests
 from trainledger.learners.transport.permutations import image
 from trainledger.ledger.store.blobs import blob_places
 from trainledger.ledger.store.reader import Ledger
+from trainledger.queries.engine.session import Session
 from trainledger.queries.leaves.studies.transport.summary import board_summary
 
 SECRET = 8675309123456789
@@ -184,7 +185,10 @@ def test_the_summary_and_the_report_show_the_board_with_m_12_apart(ledger, tmp_p
     assert forge(ledger, forged, edit)
     (study,) = rows(forged, "select plan from studies")
     shares = {"fit": 1, "development": 1, "confirmation": 1, "parity": 1, "m_12": 0}
-    assert board_summary(forged, study["plan"]).to_pylist() == [{"arm": arm} | shares for arm in sorted(ARMS)]
+    with Session(forged) as session:
+        assert board_summary(session, study["plan"]).to_pylist() == [
+            {"arm": arm} | shares for arm in sorted(ARMS)
+        ]
     tl.report(forged, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert all(
