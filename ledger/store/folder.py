@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import msgspec
 
-from trainledger.ledger.messages.errors import BadInput, CorruptLedger, WriteFailed
+from trainledger.ledger.messages.errors import BadInput, CorruptLedger
 from trainledger.ledger.store import disk
 from trainledger.ledger.store.commits import FORMAT, check_format
 
@@ -40,7 +40,7 @@ def refuse_published(path: Path) -> None:
 def create_ledger(folder: Path) -> None:
     """Make the folder a ledger, unless it is one. Other files in it are left alone."""
     refuse_published(folder)
-    try:
+    with disk.failing_as(f"{folder}: cannot write a ledger here"):
         if (folder / MARKER).exists():
             check_ledger(folder)
         else:
@@ -48,8 +48,6 @@ def create_ledger(folder: Path) -> None:
             disk.make_folder(folder)
             disk.publish(folder / MARKER, _MARKER_BYTES)
         make_inside(folder / STREAMS)
-    except OSError as error:
-        raise WriteFailed(f"{folder}: cannot write a ledger here: {error}") from error
 
 
 def _refuse_nesting(folder: Path) -> None:

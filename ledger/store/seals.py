@@ -7,7 +7,7 @@ from typing import Protocol
 
 import msgspec
 
-from trainledger.ledger.messages.errors import BadInput, CorruptLedger, WriteFailed
+from trainledger.ledger.messages.errors import BadInput, CorruptLedger
 from trainledger.ledger.store import disk
 from trainledger.ledger.store.commits import LOG, check_format, sha256
 from trainledger.ledger.store.folder import SEALS, entries, make_inside, open_inside
@@ -44,15 +44,13 @@ def write_seal(ledger: Streams) -> str:
     content = seal_bytes(ledger)
     digest = sha256(content)
     path = seal_path(ledger.folder, digest)
-    try:
+    with disk.failing_as(f"{path.parent}: cannot write a seal"):
         if not path.exists():
             make_inside(path.parent)
             for stream in ledger.streams:
                 if stream.folder.parent.parent == ledger.folder:
                     _sync(stream)
             disk.publish(path, content)
-    except OSError as error:
-        raise WriteFailed(f"{path.parent}: cannot write a seal: {error}") from error
     return digest
 
 

@@ -11,7 +11,7 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key, load_ssh_public_key
 
-from trainledger.ledger.messages.errors import BadInput, WriteFailed
+from trainledger.ledger.messages.errors import BadInput
 from trainledger.ledger.store import disk
 from trainledger.ledger.store.commits import sha256
 from trainledger.ledger.store.folder import SEALS, entries, open_inside
@@ -89,10 +89,8 @@ def write_signature(folder: Path, seal: bytes, key: Ed25519PrivateKey) -> None:
     public = key.public_key()
     body = base64.b64encode(_envelope(public, key.sign(_signed(seal)))).decode()
     path = folder / SEALS / f"{sha256(seal)}.{sha256(_wire(public))[:16]}.sig"
-    try:
+    with disk.failing_as(f"{path}: cannot write a signature"):
         disk.publish(path, "\n".join([_BEGIN, *textwrap.wrap(body, 70), _END, ""]).encode())
-    except OSError as error:
-        raise WriteFailed(f"{path}: cannot write a signature: {error}") from error
 
 
 def signature_files(folder: Path) -> dict[str, list[Path]]:

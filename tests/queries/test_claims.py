@@ -81,6 +81,7 @@ def test_a_side_cannot_win_by_losing_its_bad_seeds(fragile):
     assert (steady.failed, steady.left_out) == (0, 1)  # The seed that crashed was run again.
 
 
+@pytest.mark.leaf
 def test_a_claim_counts_failed_hidden_and_missing_runs(fragile):
     from trainledger.queries.leaves.studies.scripts.judging import judge_claim
 
@@ -119,6 +120,7 @@ def swept(tmp_path_factory):
     return folder
 
 
+@pytest.mark.leaf
 def test_five_seeds_can_support_a_claim_and_each_value_names_its_event(swept):
     from trainledger.queries.leaves.studies.scripts.judging import judge_claim, seeds_for_claim
 
@@ -169,6 +171,7 @@ def test_each_side_is_taken_at_the_setting_that_validation_chose(swept, cli):
     assert [trial.best for trial in search.trials] == pytest.approx([3 + NOISE[2, :5].mean(), best, best])
 
 
+@pytest.mark.leaf
 def test_an_export_that_left_runs_out_gives_no_verdict_nor_does_an_export_of_it(swept, tmp_path):
     from trainledger.queries.leaves.studies.scripts.judging import judge_claim
 
@@ -233,12 +236,14 @@ def bench():
     return runpy.run_path(str(Path(__file__).parents[2] / "tools/bench/comparison_errors.py"))
 
 
+@pytest.mark.leaf
 def test_false_verdicts_are_rare_where_a_t_test_gives_many(bench):
     for design in ("claim, 1 rival", "compare --tune, 5 settings against 1"):
         ours, t_test = bench["simulate"](bench["DESIGNS"][design], "skewed", True, 5, False, 0.0, 1000)
         assert ours <= 0.07 < 0.1 < t_test
 
 
+@pytest.mark.leaf
 def test_the_seeds_said_to_be_needed_give_the_power(bench):
     seeds, claim = seeds_to_show(1, 1), bench["DESIGNS"]["claim, 1 rival"]
     enough, fewer = (

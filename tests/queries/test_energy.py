@@ -99,6 +99,7 @@ def test_a_gpu_counts_only_for_the_jobs_that_could_see_it(tmp_path):
     assert found == [("a", "GPU-a", 600, False), ("b", "GPU-b", 200, False)]
 
 
+@pytest.mark.leaf
 def test_an_export_does_not_charge_a_run_for_those_that_it_left_out(tmp_path):
     with Builder(tmp_path / "all") as ledger:
         ledger.events([WALL, *readings("wall", [0, 10], [100, 100])])

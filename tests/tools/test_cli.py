@@ -176,6 +176,7 @@ def test_short_results_are_sentences(cli, tmp_path):
     assert "NULL" not in checked.out + cli("audit", tmp_path / "runs").out
 
 
+@pytest.mark.leaf
 def test_a_carriage_return_in_a_name_starts_no_row_of_csv(cli, tmp_path):
     tl.start_run(tmp_path, name="a\r=1+1", run_id="b\r=1+1").close()
     out = cli("sql", tmp_path, "select name from runs", "--format", "csv").out

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import msgspec
 
-from trainledger.ledger.messages.errors import BadInput, WriteFailed
+from trainledger.ledger.messages.errors import BadInput
 from trainledger.ledger.messages.run_ids import find_run
+from trainledger.ledger.store import disk
 from trainledger.ledger.store.attempts import attempts_in, run_rows
 from trainledger.ledger.store.disk import DRAFT_PREFIX
 from trainledger.ledger.store.folder import BLOBS, refuse_published
@@ -77,7 +78,7 @@ def prune(
     # A job stores or reuses a blob before its event is committed, and either sets the file's time.
     busy_since_ns = began_ns - (_EVENT_DUE_WITHIN_NS if any(each.alive for each in ledger.streams) else 0)
     blobs, pruned = ledger.folder / BLOBS, []
-    try:
+    with disk.failing_as(f"{blobs}: cannot remove a blob"):
         for each in (
             each for each in chosen if each.sizes.keys() <= present or each.sizes.keys() & removable
         ):
@@ -94,8 +95,6 @@ def prune(
         ]:
             if freed := _remove(path, began_ns - _ABANDONED_AFTER_NS, dry_run):
                 pruned.append(Pruned("leftover", None, path.name, None, freed))
-    except OSError as error:
-        raise WriteFailed(f"{blobs}: cannot remove a blob: {error}") from error
     return pruned
 
 

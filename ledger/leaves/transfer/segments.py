@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from trainledger.ledger.messages.errors import BadInput, CorruptLedger, DamagedStream, WriteFailed
+from trainledger.ledger.messages.errors import BadInput, CorruptLedger, DamagedStream
 from trainledger.ledger.store import disk, ipc, journal
 from trainledger.ledger.store.commits import LOG, Commit, Range, read_commits, sha256
 from trainledger.ledger.store.folder import open_inside, refuse_link
@@ -138,18 +138,15 @@ def check_same_history(stream: Stream, first: int, lines: list[bytes], place: ob
 
 def apply_part(held: Stream, part: Segment | JournalPart, place: str) -> int:
     """Append the commits that `held` lacks, and return how many. Nothing is written unless all of it checks."""
-    try:
-        with _sole_copier(held.folder):
-            held.refresh()  # Another copy may have got there first.
-            before = held.commits
-            if isinstance(part, Segment):
-                _apply_segment(held, part, place)
-            else:
-                _apply_journal(held, part, place)
-            held.refresh()
-            return held.commits - before
-    except OSError as error:
-        raise WriteFailed(f"{held.folder}: cannot copy a stream here: {error}") from error
+    with disk.failing_as(f"{held.folder}: cannot copy a stream here"), _sole_copier(held.folder):
+        held.refresh()  # Another copy may have got there first.
+        before = held.commits
+        if isinstance(part, Segment):
+            _apply_segment(held, part, place)
+        else:
+            _apply_journal(held, part, place)
+        held.refresh()
+        return held.commits - before
 
 
 def _apply_segment(held: Stream, segment: Segment, place: str) -> None:

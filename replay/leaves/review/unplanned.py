@@ -12,6 +12,7 @@ from trainledger.queries.comparison.curves import count_of
 from trainledger.queries.comparison.figure import figure_of
 from trainledger.queries.comparison.leads import mean_of_finite
 from trainledger.queries.comparison.sides import Group, cut_sides, gather, labels_of
+from trainledger.queries.engine.database import literal
 from trainledger.queries.engine.session import Session
 from trainledger.queries.leaves.studies.report.figures import (
     ALPHA,
@@ -38,7 +39,7 @@ def unplanned_case(session: Session, claim: Publication) -> Case:
         raise CorruptLedger(f"the claim's question cannot be read: {error}") from None
     condition = asked.where
     if condition:  # SQL can write files, so the author's is only shown.
-        quoted = ", ".join("'" + each.replace("'", "''") + "'" for each in claim.chosen)
+        quoted = ", ".join(map(literal, claim.chosen))
         asked = msgspec.structs.replace(asked, where=f"run_id in ({quoted or 'null'})")
     found, cuts = compare_in(session, asked, lambda notice: None)
     tried = {each.side: len(each.trials) for each in found.searches}

@@ -95,6 +95,7 @@ def test_a_run_that_was_left_open_is_not_charged_for_the_next(tmp_path, ask, sam
     ]
 
 
+@pytest.mark.leaf
 def test_replicas_are_recorded_in_their_order_whichever_ends_first(tmp_path, ask, monkeypatch):
     """With no accelerator, DataParallel's own threads run on the CPU. Each in turn is made to wait for the other."""
     stubs = {

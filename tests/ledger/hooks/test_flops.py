@@ -386,6 +386,7 @@ def test_counting_changes_no_bit_of_operators_that_a_dispatch_mode_would_change(
     assert all(map(torch.equal, *ends))
 
 
+@pytest.mark.leaf
 def test_a_resumed_job_records_the_counts_of_the_unbroken_one(tmp_path, ask):
     def job(name, stop_at=None):
         torch.manual_seed(0)

@@ -211,6 +211,7 @@ def test_a_large_batch_is_folded_by_the_written_rule():
     assert digest_of([batch]) == "xxh3:" + xxhash.xxh3_64_hexdigest(sums + data[8192 * len(rows) :], seed)
 
 
+@pytest.mark.leaf
 def test_with_tensors_on_a_device_a_step_reads_no_value_and_records_the_same(tmp_path, monkeypatch):
     """No GPU is at hand, so the CPU's tensors are treated as a device's, and every way to read one is watched."""
     reads = []
