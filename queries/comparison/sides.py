@@ -105,7 +105,8 @@ def require_sides(labels: Sequence[str], what: str) -> None:
     if not 2 <= len(labels) <= MAX_SIDES:
         found = f"only {labels[0]!r}" if len(labels) == 1 else len(labels) or "none"
         raise BadInput(
-            f"expected 2 to {MAX_SIDES} {what}, found {found}; --by names what to compare, and --where which runs"
+            f"a comparison needs 2 to {MAX_SIDES} {what}, and found {found}. Use --by to name the config key "
+            "that tells your methods apart, as in --by optimizer, and --where to choose the runs"
         )
 
 

@@ -61,13 +61,14 @@ def what_differs(difference: Difference, sides: tuple[str, str] = AUDIT_SIDES) -
         unit = "step {}" if field == "after_step" else "{} events of that step's work"
         before = (unit.format(each[field]) for each in (recorded, replayed))
         return "{0} has {2} after {3}, but {1} has it after {4}".format(*sides, name, *before)
+    label = "hash" if field == "digest" else field
     if "_done" not in recorded:  # A study's event, whose kind `where` has named.
-        thing = f"the {field} of {recorded['part']}" if recorded.get("part") else field
+        thing = f"the {label} of {recorded['part']}" if recorded.get("part") else field
     elif field in ("value", "score") or name.endswith(f".{field}"):
         thing = name
     else:
         thing = _FIELDS.get(
-            (kind, field), f"the {field} of {name if series.subject else f'its {kind} event'}"
+            (kind, field), f"the {label} of {name if series.subject else f'its {kind} event'}"
         )
     ours, theirs = (_value(field, each.get(field)) for each in (recorded, replayed))
     return f"{sides[0]} has {thing} = {ours}, but {sides[1]} gave {theirs}"

@@ -78,7 +78,7 @@ def test_a_sample_has_the_first_span_the_last_and_those_that_the_seed_draws(hone
         ("test example", "8 to 12", "At step 9 the ledger has the batch's hash"),
         ("unlogged", "8 to 12", "The first tensor to differ is 0.weight, seen at step 12"),
         ("rate", "8 to 12", "At step 10 the ledger has the sampled weights"),
-        ("pretrained", "0 to 4", "At step 0 the ledger has the digest of the"),
+        ("pretrained", "0 to 4", "At step 0 the ledger has the hash of the"),
         ("score", "16 to 18", "the ledger has test/mse ="),
     ],
 )

@@ -68,7 +68,10 @@ def table(
                 raise BadInput(
                     f"the table of a claim is of the stage {CONFIRM}, in one of {', '.join(names)}"
                 )
-            raise BadInput(f"{ledger} has no runs with a task order, and so no methods to tabulate")
+            raise BadInput(
+                f"{ledger} has no study to tabulate, and no runs with a task order. To compare ordinary "
+                "runs, use `trainledger compare`"
+            )
         for endpoint in set(endpoints) - {row["endpoint"] for row in means}:
             known = [row["endpoint"] for row in session.rows(_ENDPOINTS)]
             hint = ". A study records it with `initial = true` in [scoring]" * (

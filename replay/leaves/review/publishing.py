@@ -142,7 +142,9 @@ def _claim(
 ) -> Publication:
     if asked.metric or better:
         if study or not (asked.metric and better):
-            raise BadInput("give either --study, or for runs that had no plan both --metric and --better")
+            raise BadInput(
+                "give either --study, or for runs that had no study file both --metric and --better"
+            )
         chosen = RunTable(session).matching(asked.where)["run_id"].to_pylist() if asked.where else ()
         question = msgspec.json.encode(asked).decode()
         return Publication(question=question, better=better, margin=margin, chosen=tuple(chosen))
@@ -160,7 +162,10 @@ def _claim(
     current = {name: plan for name, plan in plans.items() if plan not in replaced}
     current = {name.partition("@")[0]: plan for name, plan in reversed(current.items())} | current
     if not current:
-        raise BadInput("the ledger has no study. For runs that had no plan, give --metric and --better")
+        raise BadInput(
+            "the ledger has no study. To publish runs that had no study file, state the claim with --metric "
+            "and --better"
+        )
     if study is None and len(set(current.values())) > 1:
         raise BadInput(f"the ledger has several studies, so name one with --study: {', '.join(current)}")
     if study not in (None, *current):

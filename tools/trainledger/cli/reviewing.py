@@ -217,7 +217,7 @@ def _print_findings(findings: "list[Finding]", expects_jobs: bool) -> None:
             for name in ("event", "seq", "part")
             if (value := getattr(each, name)) is not None
         ]
-        why = f", {each.detail}" if each.detail else ""
+        why = f"{'.' if each.detail[0].isupper() else ','} {each.detail}" if each.detail else ""
         print_line(f"{each.run_id}: {each.verdict}{why}" + (f" ({', '.join(place)})" if place else ""))
 
 

@@ -109,7 +109,8 @@ def analysis_of(
         raise BadInput(f"a margin δ must be finite and above 0, found {delta}")
     if not designs:
         raise BadInput(
-            f"{session.ledger.folder}: has no runs with an order and a seed, so nothing to compare"
+            f"{session.ledger.folder} has no study to analyse, and no runs with a task order and a seed. To "
+            "compare ordinary runs, use `trainledger compare`"
         )
     known = sorted({name for design in designs for names in design.endpoints.values() for name in names})
     if endpoint is not None and endpoint not in (*known, *BUDGET_UNITS):

@@ -77,7 +77,8 @@ def seeds_needed(ledger: Folder, *, delta: float | None = None, power: float = 0
         ]
     if not needed:
         raise BadInput(
-            f"{ledger}: no screen has contrasts over two or more seeds with a margin; give one with --delta"
+            f"{ledger}: to estimate the seeds, it needs a study that has run on two or more seeds, and the "
+            "smallest difference that matters (--delta)"
         )
     return needed
 
