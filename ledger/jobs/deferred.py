@@ -39,6 +39,7 @@ class Deferred:
     """
 
     __slots__ = ("_copies", "_finish")
+    kind = None
 
     def __init__(self, tensors: Sequence[Any], finish: Callable[..., Row]) -> None:
         self._finish, self._copies = finish, list(map(copy_to_host, tensors))

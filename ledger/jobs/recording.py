@@ -15,12 +15,13 @@ from trainledger.ledger.jobs.deferred import Deferred
 from trainledger.ledger.jobs.replaying import KeptState, Request
 from trainledger.ledger.jobs.rewinding import RewindDetector
 from trainledger.ledger.jobs.scalars import flattened
-from trainledger.ledger.store.rows import Row, row_type_of, to_row
+from trainledger.ledger.store.packed import PackedScalars
+from trainledger.ledger.store.rows import Row, to_row
 from trainledger.ledger.store.schema import schema_of
 
 MAX_PENDING_EVENTS = 32_768
 
-_AFTER_THEIR_WORK = frozenset([Deferred, *map(row_type_of, (Scalars, Evaluation, StateMark))])
+_AFTER_THEIR_WORK = frozenset([Scalars, Evaluation, StateMark, Deferred.kind])
 
 
 class Recording:
@@ -54,12 +55,12 @@ class Recording:
         self.committer.writer.declare(tag_of(kind), schema_of(kind))
         self.kinds.add(kind)
 
-    def append(self, row: Row | Deferred) -> None:
+    def append(self, row: Row | PackedScalars | Deferred) -> None:
         """Record a validated row. This waits if the disk is far behind, and raises if the run has ended."""
         buffer = self.buffer
         if buffer.refusal:
             self.raise_if_closed()
-        if self.settlers and type(row) in _AFTER_THEIR_WORK:
+        if self.settlers and row.kind in _AFTER_THEIR_WORK:
             for settle in self.settlers:
                 settle(row)
         if self.state_to_restore is None:

@@ -42,7 +42,7 @@ from trainledger.ledger.jobs.placement import launched_place, placement, way_to_
 from trainledger.ledger.jobs.recording import Recording
 from trainledger.ledger.jobs.replaying import REDIRECT_VARIABLE, KeptState, Request, request_for
 from trainledger.ledger.jobs.resuming import KeptStates, parse_fork, state_of_parent
-from trainledger.ledger.jobs.scalars import media_rows, row_of_numbers, scalars_row, step_and_values
+from trainledger.ledger.jobs.scalars import media_rows, packed_row, scalars_row, step_and_values
 from trainledger.ledger.jobs.shutdown import ending_for, open_runs
 from trainledger.ledger.jobs.takeover import taking_over
 from trainledger.ledger.messages.errors import BadInput, WriteFailed
@@ -171,9 +171,8 @@ class Run:
             step = self.recording.trained_step
             if step is None:
                 step = (self.resume_from or 0) if self._logged_step is None else self._logged_step + 1
-        if row := row_of_numbers(step, values, values.values()):
-            step = row.step
-        else:
+        row = packed_row(step, values, values.values())
+        if row is None:
             step, row = self._log_others(step, values)
         self._logged_step = step
         if row is not None:

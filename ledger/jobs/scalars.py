@@ -1,24 +1,23 @@
 """What `run.log` was given, as a row of numbers and the media beside it."""
 
+import struct
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from time import time_ns
 from typing import Any
-
-from msgspec import ValidationError, convert
 
 from trainledger.ledger.events.tracking import Media
 from trainledger.ledger.events.work import Scalars
 from trainledger.ledger.jobs.deferred import Deferred, is_on_device
 from trainledger.ledger.messages.errors import BadInput
-from trainledger.ledger.store.rows import row_type_of, to_row
+from trainledger.ledger.store.packed import PackedScalars, packer_for
+from trainledger.ledger.store.rows import to_row
 
 MAX_NESTING = 32
 MAX_MEDIA_IN_LIST = 1000
 
-_SCALARS_ROW = row_type_of(Scalars)
+_NUMBERS = frozenset([float, int])
 
 
 class MediaValue(ABC):
@@ -49,21 +48,15 @@ def step_and_values(given: list[Any], step: Any, values: Any) -> tuple[Any, Any]
     return step, values
 
 
-def row_of_numbers(step: Any, names: Iterable[Any], numbers: Iterable[Any]) -> Any:
-    """Return the row of plain numbers at a valid step, or None if anything else is among them."""
-    try:
-        row: Any = convert((step, (), tuple(numbers), time_ns()), _SCALARS_ROW)
-        row.names = _valid_names(tuple(names))
-    except (ValidationError, OverflowError):
-        return None
-    return row if row.step >= 0 else None
-
-
-@lru_cache(maxsize=64)
-def _valid_names(names: tuple[Any, ...]) -> Any:
-    """A loop logs the same names at every step. They are checked once, and its rows share them."""
-    row: Any = convert((0, names, (), 0), _SCALARS_ROW)
-    return row.names
+def packed_row(step: Any, names: Iterable[Any], numbers: Collection[Any]) -> PackedScalars | None:
+    """Return the row of Python's own numbers at a valid step, or None if anything else is among them."""
+    if type(step) is int and step >= 0 and _NUMBERS.issuperset(map(type, numbers)):
+        try:
+            shared, pack = packer_for(tuple(names))
+            return PackedScalars(shared, pack(time_ns(), step, *numbers))
+        except (TypeError, struct.error, OverflowError):
+            pass
+    return None
 
 
 def scalars_row(step: Any, values: Mapping[str, Any]) -> tuple[int, Any, NamedMedia]:
@@ -71,12 +64,12 @@ def scalars_row(step: Any, values: Mapping[str, Any]) -> tuple[int, Any, NamedMe
 
     The row is deferred if a value is on a GPU, and None if there are only media.
     """
-    # The usual case is a loss that is still a tensor.
-    plain = [
-        each.item() if getattr(each, "is_cpu", False) and not each.ndim else each for each in values.values()
-    ]
-    if row := row_of_numbers(step, values, plain):
-        return row.step, row, ()
+    try:  # The usual case is a loss that is still a tensor.
+        plain = [each.item() if getattr(each, "is_cpu", False) else each for each in values.values()]
+        if row := packed_row(step, values, plain):
+            return step, row, ()
+    except RuntimeError:  # It is named below.
+        pass
     flat = flattened(values)
     media = [(name, each) for name, value in flat.items() if (each := _media_in(name, value))]
     for name, _ in media:

@@ -107,9 +107,7 @@ def _tiled(indices: pa.Array, times: int) -> pa.Array:
 
 
 def _offsets(sized: Sequence[Any]) -> bytes:
-    length, *others = set(map(len, sized)) or [0]
-    is_even = length and not others
-    offsets = range(0, length * len(sized) + 1, length) if is_even else [0, *accumulate(map(len, sized))]
+    offsets = list(accumulate(map(len, sized), initial=0))
     if offsets[-1] > _MAX_OFFSET:
         raise ValueError(f"one column of a commit may hold at most {_MAX_OFFSET:,} items or bytes of text")
     return struct.Struct(f"<{len(offsets)}i").pack(*offsets)

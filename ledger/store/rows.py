@@ -1,8 +1,8 @@
 """Single events on their way to columns. Struct constructors do not validate, so this does."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import cache
+from itertools import groupby
 from operator import attrgetter
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -13,6 +13,7 @@ from msgspec.structs import astuple
 
 from trainledger.ledger.events.event import Count, Event
 from trainledger.ledger.messages.errors import BadInput
+from trainledger.ledger.store.packed import arrays_of_burst
 from trainledger.ledger.store.schema import TEXT, WIDTHS, repeated, schema_of, to_column
 
 MAX_TEXT_CHARS = 1 << 24
@@ -63,37 +64,37 @@ class SameKind(NamedTuple):
 
     kind: type[Event]
     rows: list[Any]
-    seqs: Sequence[int]
+    seqs: list[int]
     run_id: str | None
     attempt: int
 
-    def columns(self) -> list[Sequence[Any]]:
+    def columns(self) -> list[list[Any]]:
         """Return the values of each column that follows the run and the attempt: `seq`, `time_ns`, then the fields."""
-        *fields, time = self.rows[0].__struct_fields__
-        return [self.seqs, *(list(map(attrgetter(name), self.rows)) for name in (time, *fields))]
+        names = "time_ns", *self.kind.__struct_fields__
+        return [self.seqs, *(list(map(attrgetter(name), self.rows)) for name in names)]
 
     def batch(self) -> pa.RecordBatch:
         schema, count = schema_of(self.kind), len(self.rows)
         header = [repeated(self.run_id, TEXT, count), repeated(self.attempt, pa.int64(), count)]
-        return pa.RecordBatch.from_arrays(
-            [*header, *map(to_column, self.columns(), schema.types[2:])], schema=schema
-        )
+        if burst := arrays_of_burst(self.rows):
+            arrays = [to_column(self.seqs, pa.int64()), *burst]
+        else:
+            arrays = list(map(to_column, self.columns(), schema.types[2:]))
+        return pa.RecordBatch.from_arrays([*header, *arrays], schema=schema)
 
 
-def by_kind(rows: list[Any], run_id: str | None, attempt: int, first_seq: int = 0) -> list[SameKind]:
+def by_kind(rows: Iterable[Any], run_id: str | None, attempt: int, first_seq: int = 0) -> list[SameKind]:
     """Number one attempt's validated rows, and sort them by their kind."""
-    seqs = range(first_seq, first_seq + len(rows))
-    if len(set(map(type, rows))) == 1:  # As in a burst of values.
-        return [SameKind(rows[0].kind, rows, seqs, run_id, attempt)]
-    found = defaultdict[Any, list[int]](list)
-    for place, row in enumerate(rows):
-        found[type(row)].append(place)
-    return [
-        SameKind(
-            row_type.kind, [rows[at] for at in places], [first_seq + at for at in places], run_id, attempt
+    found: dict[type[Event], SameKind] = {}
+    for row_type, stretch in groupby(rows, type):
+        kind = row_type.kind
+        _, same, seqs, _, _ = found.get(kind) or found.setdefault(
+            kind, SameKind(kind, [], [], run_id, attempt)
         )
-        for row_type, places in found.items()
-    ]
+        same += stretch
+        seq, first_seq = first_seq, first_seq + len(same) - len(seqs)
+        seqs += range(seq, first_seq)
+    return list(found.values())
 
 
 def _plain(value: Any) -> Any:

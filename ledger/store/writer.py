@@ -55,7 +55,7 @@ def new_attempt() -> int:
 
 def batches_of(rows: Iterable[Any], run_id: str | None, attempt: int, first_seq: int = 0) -> Batches:
     """Number one attempt's validated rows, and sort them into one batch for each kind."""
-    return [(tag_of(same.kind), same.batch()) for same in by_kind(list(rows), run_id, attempt, first_seq)]
+    return [(tag_of(same.kind), same.batch()) for same in by_kind(rows, run_id, attempt, first_seq)]
 
 
 def events_as_batches(events: Iterable[Event], run_id: str | None = None) -> Batches:

@@ -1,10 +1,13 @@
 """`run.log`, in each way that people call it, and with values that are still on a device."""
 
 import json
+import math
 import threading
+import time
 from contextlib import nullcontext
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
@@ -34,6 +37,27 @@ def test_every_way_of_giving_the_step(tmp_path):
         (0, {"train/loss": 0.3, "train/by_class/0": 0.5}),
         *((step, {"a": value}) for value, step in enumerate([1, 7, 8, 0, 20, 21, 22, 15], 1)),
     ]
+
+
+@pytest.mark.parametrize(
+    "odd", [None, {"b": 1.0, "a": 2.0}, {"a": None, "b": 2}, {"a": 1.0, "b": np.float32(2)}]
+)
+def test_a_burst_keeps_each_step_name_and_bit_whatever_comes_between(tmp_path, monkeypatch, odd):
+    monkeypatch.setattr("trainledger.ledger.jobs.committer.COMMIT_INTERVAL_S", 60)
+    numbers = [0.1, -0.0, math.inf, 3, 2**70, 5e-324]
+    given = [(2**62 + step, {"a": step, "b": numbers[step % 6]}) for step in range(3000)]
+    given[1500:1500] = [(7, odd)] if odd else []
+    began_ns = time.time_ns()
+    with tl.start_run(tmp_path) as run:
+        for step, values in given:
+            run.log(step, values)
+    found = Ledger(tmp_path).table("scalars").to_pylist()
+    assert [(row["step"], row["names"], repr(row["values"])) for row in found] == [
+        (step, list(values), repr([each if each is None else float(each) for each in values.values()]))
+        for step, values in given
+    ]
+    assert [row["seq"] - found[0]["seq"] for row in found] == list(range(len(given)))
+    assert began_ns <= found[0]["time_ns"] <= found[-1]["time_ns"] <= time.time_ns()
 
 
 def test_with_no_step_a_value_goes_at_the_step_last_trained_on(tmp_path):
