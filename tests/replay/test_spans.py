@@ -240,7 +240,7 @@ def test_mistakes_in_resuming_are_named_and_lose_nothing(honest, tmp_path):
     ):
         tl.watch(run, model, optimizer)
         optimizer.step()
-    with pytest.raises(tl.BadInput, match="keeps also/sums"):
+    with pytest.raises(tl.BadInput, match="also/sums is in the checkpoint or in this script"):
         train(ledger, resume=True, forget=["sums"])
     assert same_weights(honest[1], train(ledger, resume=True))
     shutil.rmtree(ledger / "blobs")
