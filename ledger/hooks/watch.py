@@ -41,14 +41,15 @@ def watch(
     keep_every: int | None = None,
     also: Mapping[str, Any] | None = None,
 ) -> Watch:
-    """Record the examples, tokens, passes, steps, FLOPs, bytes and states of a loop, until it or the run is closed.
+    """Count a loop's examples, tokens, steps, FLOPs and bytes, and hash its batches and weights.
 
-    `step` is the number of the next step, by default the run's `resume_from`. `batch_size` is called with
-    the model's arguments, for batches whose first tensor is not one row per example.
+    Watching ends when the run or the returned handle is closed. `step` is the number of the next step, by default the
+    run's `resume_from`. `batch_size` is called with the model's arguments, and is needed if a batch's first tensor
+    does not have one row for each example. `checkpoint_every` is the number of steps between hashes of the weights.
 
-    With `keep_every`, the whole state is kept that many steps apart, so that the job can be resumed and any span
-    of it audited. The loop must then take its batches from the handle's `batches`. `also` names what else the
-    loop holds: anything with `state_dict` and `load_state_dict`, a dict, or a random generator of its own.
+    `keep_every` saves a full checkpoint every so many steps, so that the job can be resumed and audited in parts. The
+    loop must then take its batches from the handle's `batches`. `also` names what else to save: anything with
+    `state_dict` and `load_state_dict`, a dict, or a random generator.
     """
     options = Options(checkpoint_every, batch_size, digest_batches, count_flops, keep_every, also)
     counter = watch_passes(run, model, optimizer, options, step)

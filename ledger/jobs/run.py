@@ -335,18 +335,20 @@ def start_run(
     record_system_metrics: bool = True,
     mask_secrets: bool = True,
 ) -> Run:
-    """Start recording a run in a ledger, which is created if need be.
+    """Start recording a run in a ledger, which is a folder that is created if need be.
 
-    Giving the `run_id` of an earlier run adds an attempt to it. With `resume`, that goes on from the last state that
-    `watch` kept, if there is one. With a checkpoint of your own, `resume_from` is the first step to be done again.
-    `fork="job@400"` begins a new run from the state that the run `job` kept at step 400.
+    Giving the `run_id` of an earlier run adds to that run. With `resume=True`, it resumes from the last checkpoint
+    that `watch` saved, if there is one. If you load a checkpoint of your own, give `resume_from`, the first step to
+    be done again. `fork="job@400"` starts a new run from the checkpoint that the run `job` saved at step 400.
 
-    Ranks share a run by giving one `run_id`. `rank` and `world_size` then default to those of `torch.distributed`.
-    Secrets are masked in the config, command line, console and reason for ending, unless `mask_secrets` is false.
-    The job's code, packages and inputs are recorded too, unless `record_code` is false. So are what it
-    prints and its use of the machine, unless `record_console` or `record_system_metrics` is false.
+    Ranks share a run by giving the same `run_id`. `rank` and `world_size` then default to those of
+    `torch.distributed`.
 
-    When a study runs the script, the ledger, id, method and seed are the study's, and so is the choice to resume.
+    The run also records its command line, its code and the hashes of its data, what it prints, and its use of the
+    machine. The `record_` options turn those off. Secrets are masked in the config, the command line, the console
+    output and any error message, unless `mask_secrets` is false.
+
+    When a study runs the script, the study sets the ledger, id, method and seed, and decides whether to resume.
     """
     if placed := placement():
         folder, run_id, method, seed = placed.folder, placed.run_id, placed.method, placed.seed

@@ -48,12 +48,12 @@ class Verification(msgspec.Struct, frozen=True):
 def verify(
     folder: Folder | Ledger, *, seal: str | None = None, key: Folder | None = None, blobs: bool = True
 ) -> Verification:
-    """Check every committed byte and stored seal, or raise `CorruptLedger` naming the place.
+    """Check every hash and stored seal in the ledger, or raise `CorruptLedger` naming the damage.
 
-    Whoever can rewrite a ledger can recompute its hashes. Only a `seal` digest that reached you by
-    another route shows that nothing sealed was changed or removed. So does the author's public `key`,
-    a file or its text: it must have signed `seal`, or by default any seal, of which the fullest is reported.
-    Without `blobs`, kept states and artifacts are left to be checked when they are read.
+    Someone who rewrites a ledger can recompute its hashes. So give the `seal` that its author published, to show that
+    nothing was changed or removed. Or give the author's public `key`, as a file or as text. That key must have signed
+    `seal`, or by default any seal, in which case the one that covers the most is reported. Without `blobs`,
+    checkpoints and artifacts are checked only when they are read.
     """
     ledger, seals, covered = checked_ledger(folder)
     folder = ledger.folder if isinstance(folder, Ledger) else folder

@@ -119,13 +119,15 @@ def compare(
     figure: Folder | None = None,
     notify: Callable[[str], None] = warnings.warn,
 ) -> Comparison:
-    """Cut every run at one budget, and compare each two values of `by` on a metric.
+    """Group the runs by the key `by`, and test each pair of groups for a difference in `metric` at equal cost.
 
-    `lower` says whether lower is better, and by default the metric's name does. `at` is examples, tokens, flops,
-    updates, seconds, joules or steps. `budget` defaults to the most that every completed run reached, and `target` to
-    the worst side's mean there. `where` chooses runs as in `list_runs`. With `tune`, each side is taken at the values
-    of those config keys that did best on the metric `select_by`, whose direction is `select_lower` or else its name's.
-    `figure` is a .png, .svg or .pdf file to draw the curves in.
+    `lower` says whether lower is better, and by default the metric's name decides. `at` is the cost: examples,
+    tokens, flops, updates, seconds, joules or steps. `budget` defaults to the largest cost that every completed run
+    reached, and `target` to the worst group's mean there. `where` chooses runs as in `list_runs`.
+
+    With `tune`, each group is compared at the values of those config keys that did best on the metric `select_by`,
+    for which `select_lower` gives the direction if its name does not. `figure` is a .png, .svg or .pdf file to plot
+    the curves in.
     """
     if figure is not None and Path(figure).suffix.lower() not in FIGURE_SUFFIXES:
         raise BadInput(f"{figure}: expected a name that ends in {', '.join(FIGURE_SUFFIXES)}")

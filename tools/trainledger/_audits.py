@@ -37,15 +37,16 @@ def audit(
     launcher: Sequence[str] = (),
     progress: Progress = lambda done, total: None,
 ) -> list[Finding]:
-    """Re-execute runs, and compare every event and state digest. It only reads.
+    """Run recorded runs again, and compare every event with the ledger's. The ledger is never changed.
 
-    `data` are files and folders in which to find, by digest, the inputs that the ledger lacks.
+    `data` lists the files and folders in which to look for the runs' data files, which are matched by hash.
 
-    A job is replayed from its recipe if `run_code` allows it, in a sandbox and within `limits`. Its output is added
-    to the file `log`. `sample`, `steps`, `workers` and `ignore` are as for `audit_script`.
+    A job is replayed from its recorded code only if `run_code` allows it, in a sandbox and within `limits`. Its
+    output is added to the file `log`. `sample`, `steps`, `workers` and `ignore` are as for `audit_script`.
 
-    Of a study, `sample` runs are drawn, or one `block` of each is replayed. `learners` are the `package.module:Class`
-    names that may be imported. `launcher` is a command, such as an emulator, to start its workers under.
+    For an order study, `sample` is the number of runs to draw at random, and `block` replays only the Nth task of
+    each. `learners` are the `package.module:Class` names that may be imported. `launcher` is a command, such as an
+    emulator, to start the workers under.
     """
     from trainledger.replay.leaves.recipes.reviewer import Reviewer
 
@@ -112,11 +113,12 @@ def audit_script(
     log: Folder | None = None,
     progress: Progress = lambda done, total: None,
 ) -> Finding:
-    """Run `command`, with every `start_run` in it redirected, and compare its run with the recorded one.
+    """Run `command`, with its `start_run` redirected to a scratch ledger, and compare that with the recorded run.
 
-    For a job that kept states, `steps` replays only from the first step given up to the second. `sample` replays
-    the first span, each that was resumed or supplies a final value, and so many others, drawn by `seed` or by a fresh
-    one. `workers` spans are replayed side by side, and `progress` is told how many are done, of how many.
+    If the job saved checkpoints, `steps` replays only from the first step given up to the second. `sample` replays
+    that many segments (the steps between two checkpoints), drawn with `seed` or a fresh seed. It also replays the
+    first segment, and each in which the job was resumed or a metric got its last value. `workers` segments are
+    replayed at once, and `progress` is told how many are done, of how many.
 
     `launcher` is a command, such as an emulator, to start it under. Its output is added to the file `log`, and the
     files that it writes are thrown away.

@@ -28,7 +28,7 @@ class StudyResult(msgspec.Struct, frozen=True):
 
 
 def register_study(study: Folder, ledger: Folder) -> str:
-    """Only commit a study's plan, and return the seal to publish before any run."""
+    """Record a study's plan without running it, and return the ledger's seal, to publish before any run."""
     registered_plan(study, ledger)
     return seal(ledger)
 

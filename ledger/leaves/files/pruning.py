@@ -42,10 +42,11 @@ def prune(
     runs: Sequence[str] = (),
     dry_run: bool = False,
 ) -> list[Pruned]:
-    """Remove all but each job's `keep_last` kept states, and the artifacts and media whose names match these patterns.
+    """Delete all but each job's last `keep_last` checkpoints, and the artifacts and media that match these patterns.
 
-    The state that a fork began from stays, and unless `keep_last` is 0, so does the result of a job that completed.
-    `runs` limits that to some runs. Files that a killed job left unfinished or unnamed go too, once a day old.
+    A checkpoint that a fork started from is never deleted. Nor is the final checkpoint of a completed job, unless
+    `keep_last` is 0. `runs` limits this to some runs. Files that a killed job left behind are deleted too, once they
+    are a day old.
     """
     if keep_last is not None and keep_last < 0:
         raise BadInput(f"keep_last: expected 0 or more, found {keep_last}")

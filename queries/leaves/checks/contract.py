@@ -75,7 +75,7 @@ class Offender(msgspec.Struct, frozen=True):
 
 
 def check(ledger: Folder, *, runs: Sequence[str] = ()) -> list[CheckResult]:
-    """Run the contract checks: on the whole ledger, or on these `runs`, compared with each other."""
+    """Check that a study was fair, and look for common bugs in jobs. With `runs`, compare only those with each other."""
     with Session(ledger) as session:
         choose_runs(session, runs)
         return run_checks(session)

@@ -45,7 +45,10 @@ def diff(
     other_ledger: Folder | None = None,
     ignore: Sequence[str] = (),
 ) -> Divergence | None:
-    """None if the runs agree in everything but their labels, timers and the logged names that `ignore` matches."""
+    """Return where two runs first differ, or None if they agree.
+
+    Their labels, their timers and the logged names that `ignore` matches are not compared.
+    """
     first = Catalogue(Ledger(ledger))
     second = first if other_ledger is None else Catalogue(Ledger(other_ledger))
     matching = Matching(History(first, first.find(run)), History(second, second.find(other_run)), ignore)

@@ -34,10 +34,10 @@ class Rehearsal(msgspec.Struct, frozen=True):
 def rehearse(
     command: Sequence[str], *, steps: int = 20, ignore: Sequence[str] = (), log: Folder | None = None
 ) -> list[Rehearsal]:
-    """Run a job's first steps twice, and then again from a state in their middle. No file of yours is changed.
+    """Run a job's first steps twice, and again from a checkpoint halfway through. None of your files is changed.
 
-    It names what would stand in the way of an audit, such as an unseeded generator or state that is not kept. The
-    command's output is added to the file `log`.
+    The result names anything that would prevent an exact resume or audit, such as an unseeded generator or state that
+    is not saved. The command's output is added to the file `log`.
     """
     if steps < 2:
         raise BadInput(f"a rehearsal needs at least 2 steps, found {steps}")

@@ -75,11 +75,11 @@ def publish(
     select_by: str | None = None,
     select_lower: bool | None = None,
 ) -> Published:
-    """Write one sealed file with a study's claim, all its runs, their code, and the states that a review needs.
+    """Write one file with a study's claim, all its runs, their code, and the checkpoints that a review needs.
 
-    `study` may be left out if the ledger has only one. For runs that had no plan, give `metric` and the side that is
-    `better`, with the options of `compare`. The file then holds every run of the ledger, and says that the claim was
-    made afterwards. `key` signs it, as for `seal`. The names of hosts and users, and home paths, are left out.
+    `study` may be left out if the ledger has only one. For runs that had no study file, give `metric` and the method
+    that is `better`, with the options of `compare`. The file then holds every run of the ledger, and says that the
+    claim was made after the runs. `key` signs it, as for `seal`. Host names, user names and home paths are left out.
     """
     file = Path(file).resolve()
     if file.is_dir() or not file.parent.is_dir():

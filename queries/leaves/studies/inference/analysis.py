@@ -68,10 +68,11 @@ class AnalysisResult(msgspec.Struct, frozen=True):
 def analyze(
     ledger: Folder, *, endpoint: str | None = None, delta: float | None = None, into: Folder | None = None
 ) -> AnalysisResult:
-    """Test each study's registered family and predictions and judge its kill rules, or explore one `endpoint`.
+    """Give each study's verdict. For an order study, test its registered contrasts, predictions and kill rules.
 
-    `delta` is a margin for endpoints that the plan gives none. The analysis is recorded in the ledger, or
-    `into` a copy of it, with the seal that it read. The verdict of a study of scripts is only ever worked out.
+    `endpoint` explores every pair of orders on that result instead. `delta` is the smallest difference that matters,
+    for endpoints that have none in the plan. An order study's analysis is recorded in the ledger, or `into` a copy of
+    it. The verdict of a study of scripts is computed each time, and never recorded.
     """
     with Session(ledger) as session:
         claims = script_studies(session)
