@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
+import pyarrow as pa
 import xxhash
 
 from trainledger.ledger.store.commits import sha256
@@ -21,12 +22,14 @@ from trainledger.ledger.store.folder import cache_folder
 from trainledger.ledger.store.reader import Folder, Ledger, OnDamage
 from trainledger.ledger.store.stream import Summary
 
-LAYOUT = "3"
+LAYOUT = "4"
 """Raise it when a cached file changes its meaning."""
 WORTHWHILE_COMMITS = 200
 
 _UNUSED_FOR_S = 30 * 24 * 3600
 _CHECKSUM_BYTES = 16
+_COMPRESSED_ABOVE_BYTES = 1 << 16
+_COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 
 
 def cache_of(folders: Iterable[Folder]) -> Path:
@@ -35,9 +38,8 @@ def cache_of(folders: Iterable[Folder]) -> Path:
     return cache_folder() / f"ledger-{LAYOUT}-{sha256(names)[:32]}"
 
 
-@contextmanager
-def storing(path: Path) -> Iterator[Path]:
-    """Gives a draft to write, which then takes the path's place. A cache that cannot be written is done without."""
+def store_checked(path: Path, content: bytes | memoryview) -> None:
+    """A draft takes the path's place once it is whole. A cache that cannot be written is done without."""
     with suppress(OSError):
         if not path.parent.is_dir():
             cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -46,22 +48,20 @@ def storing(path: Path) -> Iterator[Path]:
     draft = path.with_name(f"draft-{secrets.token_hex(8)}")
     with suppress(OSError):
         try:
-            yield draft
+            with draft.open("wb") as file:
+                file.writelines([xxhash.xxh3_128_digest(content), content])
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
 
 
 def _remove_unused() -> None:
+    (cache_folder() / time.strftime("swept-%Y%m%d")).touch(
+        exist_ok=False
+    )  # It raises after a day's first time.
     for old in cache_folder().iterdir():
         if time.time() - old.stat().st_mtime > _UNUSED_FOR_S:
             shutil.rmtree(old) if old.is_dir() else old.unlink()
-
-
-def store_checked(path: Path, content: bytes | memoryview) -> None:
-    with storing(path) as draft, draft.open("wb") as file:
-        file.write(xxhash.xxh3_128_digest(content))
-        file.write(content)
 
 
 def load_checked(path: Path) -> bytes | None:
@@ -71,6 +71,22 @@ def load_checked(path: Path) -> bytes | None:
         if xxhash.xxh3_128_digest(content) == checksum:
             return content
     return None
+
+
+def store_table(path: Path, key: bytes, rows: pa.Table) -> None:
+    sink = pa.BufferOutputStream()
+    options = _COMPRESSED if rows.nbytes > _COMPRESSED_ABOVE_BYTES else None
+    with pa.ipc.new_stream(sink, rows.schema.with_metadata({b"key": key}), options=options) as writer:
+        writer.write_table(rows)
+    store_checked(path, memoryview(sink.getvalue()))
+
+
+def load_table(path: Path) -> tuple[bytes, pa.Table | None]:
+    """Return the key and the rows that `store_table` wrote, or neither if they are missing or damaged."""
+    if (content := load_checked(path)) is None:
+        return b"", None
+    rows = pa.ipc.open_stream(content, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
+    return rows.schema.metadata[b"key"], rows.replace_schema_metadata()
 
 
 def open_cached(folder: Folder, *others: Folder, on_damage: OnDamage | None = None) -> Ledger:

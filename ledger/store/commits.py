@@ -1,7 +1,9 @@
 """The hash chain. Each line of a stream's log, and of its journal, is `<SHA-256 of the JSON> <JSON>\\n`."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Annotated, BinaryIO, Protocol, TypeVar
 
 import msgspec
@@ -22,17 +24,17 @@ Digest = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 # No separator and no leading dot, so a ledger cannot name a path outside itself.
 STREAM_NAME = r"[0-9a-z][0-9a-z-]{0,63}"
 TAG = rf"{NAME}(\.{NAME})?"
-_FileName = Annotated[str, msgspec.Meta(pattern=rf"\A({TAG}\.arrows|blobs\.pack)\Z")]
+_is_file_name = lru_cache(maxsize=1024)(re.compile(rf"{TAG}\.arrows|blobs\.pack").fullmatch)
 
 
 class Range(msgspec.Struct, frozen=True, gc=False, array_like=True):
-    """Bytes that a commit added to one file."""
+    """Bytes that a commit added to one file. Its name is checked with its commit, since a pattern here would be slow."""
 
-    file: _FileName
+    file: Annotated[str, msgspec.Meta(max_length=255)]
     offset: Count
     length: Annotated[int, msgspec.Meta(ge=1, le=MAX_RANGE_BYTES)]
     rows: Count
-    sha256: Digest
+    sha256: Annotated[str, msgspec.Meta(min_length=64, max_length=64)]
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -81,6 +83,9 @@ Line = TypeVar("Line", bound=_Chained)
 
 class _Versioned(msgspec.Struct):
     format: int
+
+
+_COMMITS = msgspec.json.Decoder(Commit)
 
 
 def sha256(data: bytes | memoryview) -> str:
@@ -155,5 +160,14 @@ def _is_torn(line: bytes, whole: bool, log: BinaryIO) -> bool:
 
 
 def _decode_commit(body: bytes) -> Commit:
-    check_format(body, "")
-    return msgspec.json.decode(body, type=Commit)
+    try:
+        commit = _COMMITS.decode(body)
+    except msgspec.DecodeError:
+        check_format(body, "")  # A later format may have another shape.
+        raise
+    if not 1 <= commit.format <= FORMAT:
+        check_format(body, "")
+    for stored in commit.ranges:
+        if not _is_file_name(stored.file):
+            raise msgspec.ValidationError(f"{stored.file!r} is not the name of a stream's file")
+    return commit

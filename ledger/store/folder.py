@@ -21,6 +21,7 @@ UNPACKED = "unpacked-"
 Stamp = tuple[int, int, int, int]
 """A file's inode, size and two times. It changes whenever the file does, and is far cheaper than a hash."""
 
+_BUFFER_BYTES = 1 << 13
 _MARKER_BYTES = msgspec.json.encode({"format": FORMAT})
 
 
@@ -114,6 +115,10 @@ def has_grown(before: Stamp | None, now: Stamp | None) -> bool:
 
 
 def open_inside(path: Path | str) -> BinaryIO:
+    return os.fdopen(descriptor_inside(path), "rb", _BUFFER_BYTES)
+
+
+def descriptor_inside(path: Path | str) -> int:
     """Open a ledger's file, refusing links, pipes and devices."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -124,4 +129,4 @@ def open_inside(path: Path | str) -> BinaryIO:
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise CorruptLedger(f"{path}: is not a regular file")
-    return os.fdopen(descriptor, "rb")
+    return descriptor

@@ -10,10 +10,9 @@ from collections.abc import Collection, Iterator
 from functools import lru_cache
 
 import pyarrow as pa
-import zstandard
 
 from trainledger.ledger.messages.errors import BadInput, CorruptLedger
-from trainledger.ledger.store.ipc_messages import Unpacker, decompressed_bytes, layout_of
+from trainledger.ledger.store.ipc_messages import decompressed_bytes
 from trainledger.ledger.store.schema import COLUMN_TYPES, HEADER, MAX_COLUMNS, NAME, TEXT
 
 MAX_BATCH_BYTES = 1 << 28
@@ -21,8 +20,6 @@ MAX_BATCH_ROWS = 1 << 20
 
 _END_OF_STREAM_BYTES = 8
 WRITE_OPTIONS = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-_EMPTY = pa.py_buffer(b"")
-_READ = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 def encode_schema(schema: pa.Schema) -> bytes:
@@ -102,50 +99,6 @@ def decode_batch(
             f"{place}: its text would unpack to {size:,} bytes; the limit is {MAX_BATCH_BYTES:,}"
         )
     return batch
-
-
-def decode_together(schema: pa.Schema, ranges: list[tuple[bytes, int]]) -> pa.RecordBatch | None:
-    """Many small batches with their row counts as one, which is several times as fast.
-
-    None if they are too large for that or anything is amiss. `decode_batch` then says what, and where.
-    """
-    try:
-        stream = _as_one_stream(schema, [data for data, _ in ranges])
-        batches = list(pa.ipc.open_stream(stream, options=_READ))
-        if [batch.num_rows for batch in batches] != [rows for _, rows in ranges]:
-            return None
-        table = pa.Table.from_batches(batches)
-        table.validate(full=True)
-        (whole,) = table.combine_chunks().to_batches()
-    except (pa.ArrowException, OSError, EOFError, ValueError, struct.error, zstandard.ZstdError):
-        return None
-    fits = whole.num_rows <= MAX_BATCH_ROWS and _text_bytes_bound(whole, MAX_BATCH_BYTES) <= MAX_BATCH_BYTES
-    return whole if fits else None
-
-
-def _as_one_stream(schema: pa.Schema, ranges: list[bytes]) -> bytes:
-    """Return the ranges' messages without compression. Most dictionaries equal the ones before, which still hold."""
-    count = sum(TEXT in (each, getattr(each, "value_type", None)) for each in schema.types)
-    current, kept, unpacker = [b""] * count, [encode_schema(schema)], Unpacker(MAX_BATCH_BYTES // 8)
-    for data in ranges:
-        at = 0
-        for number in range(count + 1):
-            if number < count and current[number] and data.startswith(current[number], at):
-                at += len(current[number])
-                continue
-            message = pa.ipc.read_message(memoryview(data)[at:])
-            layout, body_at = layout_of(message), at + 8 + message.metadata.size
-            end = body_at + (message.body or _EMPTY).size
-            expected = ("dictionary", number) if number < count else ("record batch", None)
-            if not data.startswith(b"\xff" * 4, at) or (message.type, layout.dictionary_id) != expected:
-                raise ValueError("its messages are not those that a writer gives")
-            kept.append(unpacker.unpacked(layout, data[body_at:end]))
-            if number < count:
-                current[number] = data[at:end]
-            at = end
-        if at != len(data):
-            raise ValueError("it goes on after its batch")
-    return b"".join(kept)
 
 
 def _text_bytes_bound(batch: pa.RecordBatch, exact_above: int) -> int:

@@ -8,25 +8,21 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import pyarrow as pa
-import zstandard
 
 _ZSTD = 1
-_VERSION_5 = 4
-_DICTIONARY, _RECORD_BATCH = 2, 3
-_STORED_RAW = -1
 _REMEMBERED_BYTES = 4096
 _SIZE = struct.Struct("<q")
 
 
 class Layout(NamedTuple):
-    """What a message says of its body. `spans` has the offset and length of each buffer."""
+    """What a message says of its body. `nodes` has the length and the count of nulls of each array."""
 
     dictionary_id: int | None
     is_delta: bool
     is_zstd: bool
     rows: int
     nodes: bytes
-    spans: list[tuple[int, int]]
+    buffers: list[slice]
 
 
 def layout_of(message: pa.Message) -> Layout:
@@ -38,65 +34,8 @@ def decompressed_bytes(message: pa.Message) -> int:
     """Return what a message says it unpacks to. pyarrow allocates that much unasked, and offers no cap."""
     body = memoryview(message.body or b"")
     # Never below zero, or a buffer that pyarrow ignores could cancel one that it unpacks.
-    return sum(
-        [max(0, length, _SIZE.unpack_from(body, at)[0]) for at, length in layout_of(message).spans if length]
-    )
-
-
-class Unpacker:
-    """Rewrites messages without compression, up to a limit on their total size.
-
-    pyarrow sets up a new decompressor for every buffer. For a batch of a few rows that is four fifths of its work.
-    """
-
-    def __init__(self, limit_bytes: int) -> None:
-        self._left_bytes = limit_bytes
-        self._decompress = zstandard.ZstdDecompressor().decompress
-
-    def unpacked(self, layout: Layout, body: bytes) -> bytes:
-        """Return the whole message. Raises ValueError if it is too large, or not as a writer makes it."""
-        if layout.is_delta or not layout.is_zstd:
-            raise ValueError("it is not a whole batch in Zstandard")
-        pieces, spans, end = list[bytes](), list[int](), 0
-        for at, length in layout.spans:
-            if not length:
-                spans += end, 0
-                continue
-            if at % 8 or not 0 <= at < at + length <= len(body):
-                raise ValueError("a buffer lies outside its body")
-            (size,), piece = _SIZE.unpack_from(body, at), body[at + 8 : at + length]
-            self._left_bytes -= max(size, length)
-            if self._left_bytes < 0:
-                raise ValueError("it is too large")
-            if size != _STORED_RAW:
-                if size <= 0 or zstandard.frame_content_size(piece) != size:
-                    raise ValueError("a buffer states two sizes")
-                piece = self._decompress(piece, 0, False, False)  # One frame, and nothing after it.
-            spans += end, (size := len(piece))
-            pieces += piece, bytes(-size % 8)
-            end += size + -size % 8
-        metadata = _metadata(layout, spans, end)
-        return b"".join([struct.pack("<ii", -1, len(metadata)), metadata, *pieces])
-
-
-def _metadata(layout: Layout, spans: list[int], body_bytes: int) -> bytes:
-    """Write a FlatBuffer afresh, since in a stranger's the fields could overlap. Each table follows its vtable.
-
-    The Message is at byte 16, a DictionaryBatch at 48 that only a dictionary points to, and the RecordBatch at 80.
-    """
-    kind, header = (_RECORD_BATCH, 80) if layout.dictionary_id is None else (_DICTIONARY, 48)
-    nodes = layout.nodes
-    return b"".join(
-        [
-            struct.pack("<I6H", 16, 12, 24, 4, 6, 8, 16),
-            struct.pack("<ihBxI4xq", 12, _VERSION_5, kind, header - 24, body_bytes),
-            struct.pack("<4HiIq", 8, 16, 8, 4, 8, 28, layout.dictionary_id or 0),
-            struct.pack("<5H6xiIqI4x", 10, 24, 8, 4, 16, 16, 24, layout.rows, 20 + len(nodes)),
-            struct.pack("<4xI", len(nodes) // 16),
-            nodes,
-            struct.pack(f"<4xI{len(spans)}q", len(spans) // 2, *spans),
-        ]
-    )
+    stored = [each for each in layout_of(message).buffers if each.stop != each.start]
+    return sum([max(0, each.stop - each.start, _SIZE.unpack_from(body, each.start)[0]) for each in stored])
 
 
 def _layout(metadata: bytes, message_type: str) -> Layout:
@@ -109,13 +48,14 @@ def _layout(metadata: bytes, message_type: str) -> Layout:
     if not (compression := _child(metadata, table, slot=3)):  # RecordBatch.compression
         raise ValueError("its buffers are not compressed")
     codec, method = (_number(metadata, compression, slot, code="B") for slot in (0, 1))
+    spans = struct.iter_unpack("<qq", _pairs(metadata, table, slot=2))  # RecordBatch.buffers
     return Layout(
         dictionary_id,
         is_delta,
         (codec, method) == (_ZSTD, 0),
         _number(metadata, table, slot=0, code="<q"),  # RecordBatch.length
         _pairs(metadata, table, slot=1),  # RecordBatch.nodes
-        list(struct.iter_unpack("<qq", _pairs(metadata, table, slot=2))),  # RecordBatch.buffers
+        [slice(at, at + length) for at, length in spans],
     )
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from trainledger.ledger.messages.errors import CorruptLedger, DamagedStream
 from trainledger.ledger.store import ipc, journal
 from trainledger.ledger.store.commits import LOG, Mark, Range, read_commits, sha256
-from trainledger.ledger.store.folder import open_inside
+from trainledger.ledger.store.folder import descriptor_inside, open_inside
 
 
 class JournalRows(msgspec.Struct, frozen=True):
@@ -48,13 +48,16 @@ def read_range(folder: Path | str, stored: Range) -> bytes:
 
 def read_ranges(folder: Path | str, ranges: Iterable[Range]) -> Iterator[bytes]:
     """The bytes of some ranges of one file, which is opened once."""
-    file = None
+    descriptor = None
     try:
         for stored in ranges:
-            file = file or open_in_stream(folder, stored.file)
             try:
-                file.seek(stored.offset)
-                data = file.read(stored.length)
+                descriptor = (
+                    descriptor_inside(f"{folder}{os.sep}{stored.file}") if descriptor is None else descriptor
+                )
+                data = os.pread(descriptor, stored.length, stored.offset)
+            except CorruptLedger as error:
+                raise DamagedStream(*error.args) from None
             except OSError as error:
                 raise DamagedStream(f"{place_of(folder, stored)}: {error.strerror}") from None
             if len(data) != stored.length:
@@ -65,8 +68,8 @@ def read_ranges(folder: Path | str, ranges: Iterable[Range]) -> Iterator[bytes]:
                 )
             yield data
     finally:
-        if file:
-            file.close()
+        if descriptor is not None:
+            os.close(descriptor)
 
 
 def read_batch(

@@ -45,7 +45,8 @@ def skip_damaged() -> Iterator[None]:
 class Ledger:
     """The streams of one folder, or of several read as one, as of the last `refresh`.
 
-    `known` has summaries from an earlier reading, by the name of their stream. `damaged` has the reason why
+    `known` has summaries from an earlier reading, by the name of their stream. Only a ledger that was opened with
+    those `trusts_cache`, so that whatever checks one reads its events. `damaged` has the reason why
     each stream that was left out could not be read, by its name.
     """
 
@@ -59,6 +60,7 @@ class Ledger:
         self.folders = [as_folder(Path(each)) for each in (folder, *others)]
         self.folder = self.folders[0]
         self.on_damage = on_damage or on_damage_by_default.get()
+        self.trusts_cache = known is not None
         self.streams: list[Stream] = []
         self.damaged: dict[str, str] = {}
         self._opened: dict[str, Stream] = {}

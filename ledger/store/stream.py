@@ -22,12 +22,13 @@ START = Mark()
 
 
 class StoredFile(msgspec.Struct, frozen=True, gc=False, array_like=True):
-    """A file as the log describes it. `mark` follows the last line that added to it."""
+    """A file as the log describes it. `mark` follows the last line that added to it. `first` holds no batch."""
 
     first: Range
     size_bytes: int
     rows: int
     mark: Mark
+    batches: int = 0
 
 
 class Summary(msgspec.Struct, frozen=True, gc=False, array_like=True):
@@ -103,6 +104,12 @@ class Stream:
         return [file.removesuffix(".arrows") for file in self.summary.files if file != PACK]
 
     @property
+    def runs(self) -> frozenset[str | None] | None:
+        """The runs that its commits list, or None if some commit has no list."""
+        listed, tail = self.summary.runs, self.summary.tail
+        return listed | tail.runs if tail and listed is not None else listed
+
+    @property
     def alive(self) -> bool:
         return self.origin is not None and is_alive(self.origin, self.last_commit_ns)
 
@@ -124,8 +131,7 @@ class Stream:
         return (file.rows if file else 0) + (tail.rows.get(tag, 0) if tail else 0)
 
     def may_hold(self, runs: Collection[str | None]) -> bool:
-        listed = self.summary.runs
-        return listed is None or not (listed.isdisjoint(runs) and self.tail.runs.isdisjoint(runs))
+        return (listed := self.runs) is None or not listed.isdisjoint(runs)
 
     def refresh(self) -> bool:
         """Take in the commits made since the last look, and return whether there were any."""
@@ -180,7 +186,11 @@ class Stream:
         files, runs = dict(known.files), known.runs
         for commit, mark in links:
             for added in commit.ranges:
-                files[added.file] = self._grown(files.get(added.file), added, mark)
+                file = files.get(added.file)
+                if file is None and not (added.offset or added.rows):
+                    files[added.file] = StoredFile(added, added.length, 0, mark)
+                else:
+                    files[added.file] = self._grown(file, added, mark)
         listed = [commit.runs for commit, _ in links if commit.ranges]
         runs = None if runs is None or None in listed else runs.union(*filter(None, listed))
         self.summary = Summary(
@@ -192,13 +202,14 @@ class Stream:
         self.commits_read += len(links)
 
     def _grown(self, file: StoredFile | None, added: Range, mark: Mark) -> StoredFile:
-        first, size_bytes, rows = (file.first, file.size_bytes, file.rows) if file else (added, 0, 0)
-        if added.offset != size_bytes:
+        if added.offset != (size_bytes := file.size_bytes if file else 0):
             problem = f"adds to {added.file} at byte {added.offset}, but that file ended at {size_bytes}"
-        elif added.rows and (added.file == PACK or not added.offset):
+        elif file is None or (added.rows and added.file == PACK):
             problem = f"counts {added.rows} rows in a part of {added.file} that has none"
         else:
-            return StoredFile(first, size_bytes + added.length, rows + added.rows, mark)
+            return StoredFile(
+                file.first, size_bytes + added.length, file.rows + added.rows, mark, file.batches + 1
+            )
         raise CorruptLedger(f"{self.path}{os.sep}{LOG}: commit {mark.lines - 1} {problem}")
 
     def _read_links(self, mark: Mark) -> Iterator[Link]:

@@ -3,7 +3,8 @@
 A file holds one view or macro, and has its name. Its first line describes it. A header line such as
 `-- Units: post, final = score; n_star = examples` gives the units that a column's suffix does not. The
 header line `-- Kept.` marks a small view that many others use, which a session works out only once.
-`-- Cached.` marks one whose rows are also stored between sessions, for a large ledger.
+`-- Cached.` marks one whose rows are also stored between sessions. `-- Cached by run.` adds that a run's rows rest
+only on that run's events and the registered plans, so that a commit leaves those of other runs as they were.
 """
 
 import re
@@ -33,7 +34,11 @@ class Definition:
 
     @property
     def is_cached(self) -> bool:
-        return "\n-- Cached.\n" in self.sql
+        return "\n-- Cached.\n" in self.sql or self.is_cached_by_run
+
+    @property
+    def is_cached_by_run(self) -> bool:
+        return "\n-- Cached by run.\n" in self.sql
 
     @property
     def is_shared(self) -> bool:

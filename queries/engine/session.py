@@ -22,6 +22,7 @@ from trainledger.queries.engine.database import (
     scan_of,
 )
 from trainledger.queries.engine.definitions import Definition, definitions, functions
+from trainledger.queries.engine.narrowed import Narrowed
 from trainledger.queries.engine.snapshot import Snapshot
 from trainledger.queries.engine.sources import ResultSource
 from trainledger.queries.engine.stored_views import Schemas, copied_names, restore_views, store_views
@@ -53,6 +54,7 @@ class Session:
         self._failures: list[LedgerError] = []
         self._lock = threading.RLock()
         self._on_demand: Session | None = None
+        self._of_runs: tuple[set[str | None], Session] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -88,6 +90,7 @@ class Session:
     def forget(self) -> None:
         """Have each view that was run only once run again when it is next needed."""
         with self._lock, errors_explained([]):
+            self._of_runs = None
             while self._tables:
                 self.connection.execute(f"drop table if exists {self._tables.pop()}")
             # A kind's first events need a source in place of its empty view, and a user's kind may gain columns.
@@ -154,14 +157,20 @@ class Session:
             self.connection.execute(definition.sql)
 
     def _create_table(self, name: str, definition: Definition) -> None:
-        entry = Entry(self.snapshot, name) if definition.is_cached else None
-        if entry and (stored := entry.load()) is not None:
-            self.connection.from_arrow(stored).create(name)
+        entry = Entry(self.snapshot, name) if definition.is_cached and self.snapshot.uses_cache else None
+        if entry and (stored := entry.load(partial(self._rows_of_runs, name))) is not None:
+            self.connection.from_arrow(stored.__arrow_c_stream__()).create(name)
             return
         self._create_needs_of(name, definition)
         self.connection.execute(f"create table {name} as {definition.query}")
-        if entry and entry.is_worthwhile:
+        if entry:
             entry.store(self.connection.table(name).to_arrow_table())
+
+    def _rows_of_runs(self, name: str, runs: set[str | None]) -> pa.Table:
+        """Return a view's rows, of which only those of these runs are right. One session serves for all such views."""
+        if self._of_runs is None or not runs <= self._of_runs[0]:
+            self._of_runs = runs, Session(Narrowed(self.snapshot, runs, with_energy=False))
+        return self._of_runs[1].table(f"from {name}")
 
 
 @contextmanager

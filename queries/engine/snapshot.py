@@ -2,22 +2,23 @@
 
 import os
 import threading
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator, Set
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import pyarrow as pa
+import xxhash
 
 from trainledger.ledger.messages.errors import CorruptLedger
-from trainledger.ledger.store.cache import cache_of
-from trainledger.ledger.store.commits import Range, sha256
+from trainledger.ledger.store.cache import cache_of, load_table, store_table
 from trainledger.ledger.store.folder import Stamp, has_grown
 from trainledger.ledger.store.pieces import read_batch
 from trainledger.ledger.store.reader import Ledger, conform
-from trainledger.ledger.store.stream import START, Stream
-from trainledger.queries.engine.copies import COPY_ROWS, Copies, Copy, Pending, joined
+from trainledger.ledger.store.stream import Stream
+from trainledger.queries.engine import copies
 
 MEMORY_BYTES = 1 << 29
 """How many decoded events a connection or session holds on to."""
@@ -26,12 +27,10 @@ WORTHWHILE_BATCHES = 64
 LARGE_EVENTS = 100_000
 
 _EVENTS_PER_STREAM = 100  # A short job's start costs the views as much as this many of its values.
-_SMALL_BATCH_ROWS = 512
-_SMALL_BATCH_BYTES = 1 << 16
-_SMALL_COPIES = 8
 _BYTES_PER_VALUE = 12
 
 Runs = set[str | None] | None
+States = dict[str, tuple[bytes, frozenset[str | None] | None]]
 ChooseRuns = Callable[[set[str | None]], set[str | None]]
 
 
@@ -40,9 +39,8 @@ class Snapshot:
 
     def __init__(self, ledger: Ledger, memory_bytes: int = MEMORY_BYTES) -> None:
         self.ledger = ledger
-        self.cache = cache_of(ledger.folders)
+        self.cache, self.uses_cache = cache_of(ledger.folders), ledger.trusts_cache
         self._memory = Memory(memory_bytes)
-        self._copies: dict[tuple[str, pa.Schema], Copies] = {}
         self._stamps: dict[tuple[str, str], tuple[Stamp | None, int]] = {}
         self._planning = threading.Lock()
         self._state: list[tuple[str, str | None]] = []
@@ -65,7 +63,8 @@ class Snapshot:
         events = accumulate((file.rows for file in files), initial=_EVENTS_PER_STREAM * len(self._state))
         self.is_small = all(count < LARGE_EVENTS for count in events)
         self._schemas: dict[str, pa.Schema] = {}
-        self._digests: dict[str, str] = {}
+        self._states: dict[frozenset[str], States] = {}
+        self._first_stamps: dict[str, dict[str, Stamp | None]] = {}
         self._holding: dict[str, tuple[list[Stream], int]] = {}
 
     def schema(self, tag: str) -> pa.Schema:
@@ -73,29 +72,36 @@ class Snapshot:
             self._schemas[tag] = self.ledger.schema(tag)
         return self._schemas[tag]
 
-    def holding(self, tag: str) -> list[Stream]:
-        """The streams that have a file of this kind."""
-        return self._holders(tag)[0]
+    def streams(self) -> list[Stream]:
+        return self.ledger.streams
 
     def rows(self, tag: str) -> int:
         return self._holders(tag)[1]
 
-    def digest_of(self, tag: str) -> str:
-        """Return a digest that changes whenever the events of this kind do, or the files that hold them."""
-        if tag not in self._digests:
-            file = f"{tag}.arrows"
-            facts: list[object] = [
-                (
-                    each.summary.files[file].mark.hash,
-                    each.summary.tail and each.head,
-                    stamp_of_events(each, file),
+    def states_of(self, tags: Set[str]) -> States:
+        """Return a state and the runs of each stream that holds any of these kinds, by its name.
+
+        The state changes when its events do, or the files that hold them, or when its writer dies.
+        """
+        if (held := frozenset(tags).intersection(self.tags)) not in self._states:
+            for tag in held.difference(self._first_stamps):
+                file = f"{tag}.arrows"
+                self._first_stamps[tag] = {
+                    each.name: stamp_of_events(each, file) for each in self._holders(tag)[0]
+                }
+            stamps, encode = (
+                [self._first_stamps[tag] for tag in sorted(held)],
+                msgspec.msgpack.Encoder().encode,
+            )
+            self._states[held] = {
+                each.name: (
+                    xxhash.xxh3_128_digest(encode((each.head, each.name in self.alive, own))),
+                    each.runs,
                 )
-                for each in self.holding(tag)
-            ]
-            if tag == "run_start":  # These decide when an unended run ends.
-                facts += [(each.head, each.name in self.alive) for each in self.holding(tag)]
-            self._digests[tag] = sha256(msgspec.msgpack.encode([tag, facts]))
-        return self._digests[tag]
+                for each in (self.ledger.streams if held else ())
+                if any(own := [by_name.get(each.name) for by_name in stamps])
+            }
+        return self._states[held]
 
     def _holders(self, tag: str) -> tuple[list[Stream], int]:
         if tag not in self._holding:
@@ -115,127 +121,69 @@ class Snapshot:
 
         `choose_runs` is given run ids, and returns those that may be wanted. Others' events may be left out.
         """
-        streams, whole = self.holding(tag), self.schema(tag)
-        if not streams:
-            return
-        with self._planning:
-            copies = self._copies.get((tag, whole)) or Copies(self.cache, tag, whole)
-            self._copies[tag, whole] = copies
-            runs: Runs = None
-            if choose_runs:
-                listed = [*(copy.runs for copy in copies.all), *(each.summary.runs or () for each in streams)]
-                runs = choose_runs(
-                    set().union(*listed, *(each.tail.runs for each in streams if each.summary.tail))
-                )
-                streams = [stream for stream in streams if stream.may_hold(runs)]
-            used, pending = self._plan(tag, streams, copies)
-            if runs is None:
-                used = self._tidied(copies, used)
-        rows = self.rows(tag) if runs is None else sum(each.rows(tag) for each in streams)
+        (streams, rows), runs, file = self._holders(tag), None, f"{tag}.arrows"
+        if choose_runs and streams:
+            runs = choose_runs(set().union(*(each.runs or each.tail.runs for each in streams)))
+            streams = [stream for stream in streams if stream.may_hold(runs)]
+            rows = sum(each.rows(tag) for each in streams)
         retain = rows * len(schema) * _BYTES_PER_VALUE <= self._memory.limit_bytes // 2
-        for copy in sorted(used, key=lambda copy: copy.name):
-            if runs is None or not copy.runs.isdisjoint(runs):
-                yield from self._from_copy(tag, schema, copies, copy, used[copy], retain)
-        small = [each for each in pending if _is_fragmented(each.ranges)]
-        if sum(len(each.ranges) for each in small) < WORTHWHILE_BATCHES:
+        with self._planning:
+            files = [(each, each.summary.files[file], stamp_of_events(each, file)) for each in streams]
+        small = [each for each in files if copies.is_fragmented(each[1])]
+        if sum(stored.batches for _, stored, _ in small) < WORTHWHILE_BATCHES:
             small = []
-        for copy, batch in copies.make(small):
-            yield self._projected(copy.name, schema, retain, lambda _, batch=batch: batch)
-        copied = {each.stream for each in small}
-        for each in pending:
-            if each.stream not in copied:
-                yield from self._from_ranges(tag, schema, each, runs, retain)
+        keeps = self.uses_cache and len(streams) == len(self._holders(tag)[0])
+        for number, part in enumerate(copies.parts(small)):
+            path = self.cache / f"events-{tag}-{number}" if keeps else None
+            yield from self._from_part(tag, schema, part, path, retain)
+        for stream, stored, stamp in files:
+            if not (small and copies.is_fragmented(stored)):
+                yield from self._from_ranges(tag, schema, stream, stamp, runs, retain)
         for stream in streams:
             if stream.summary.tail and (runs is None or not stream.tail.runs.isdisjoint(runs)):
                 yield from self._from_journal(tag, schema, stream)
 
-    def _plan(
-        self, tag: str, streams: list[Stream], copies: Copies
-    ) -> tuple[dict[Copy, list[int]], list[Pending]]:
-        """Which portions of which copies still hold, and the ranges that come after them."""
-        name, used, pending = f"{tag}.arrows", defaultdict(list), []
-        for stream in streams:
-            file, stamp = stream.summary.files[name], stamp_of_events(stream, name)
-            places = copies.portions_of(stream.name, file.mark.lines)
-            last = places[-1][0].portions[places[-1][1]] if places else None
-            if last and not (
-                _is_unaltered(last.stamp, stamp) and (last.mark == file.mark or stream.has(last.mark))
-            ):
-                places, last = [], None
-            for copy, index in places:
-                used[copy].append(index)
-            start = last.start + last.rows if last else 0
-            if start < file.rows:
-                links = stream.links(last.mark if last and last.reaches_mark else START)
-                ranges = [
-                    each for commit, _ in links for each in commit.ranges if each.file == name and each.offset
-                ]
-                pending.append(
-                    Pending(
-                        stream,
-                        _last_rows(ranges, file.rows - start),
-                        start,
-                        last.mark.hash if last else None,
-                        stamp,
-                    )
-                )
-        return used, pending
-
-    def _tidied(self, copies: Copies, used: dict[Copy, list[int]]) -> dict[Copy, list[int]]:
-        """Drop the copies that nothing needs, and join the newest if many are small."""
-        for copy in copies.all:
-            if copy not in used:
-                copies.remove(copy)
-        newest: list[Copy] = []
-        for copy in sorted(used, key=lambda copy: copy.name, reverse=True):
-            if sum(each.rows for each in (*newest, copy)) > COPY_ROWS:
-                break
-            newest.insert(0, copy)
-        if len(newest) >= _SMALL_COPIES:
-            batches = [copies.load(copy) for copy in newest]
-            if all(batches) and sum(batch.nbytes for batch in batches if batch) <= ONE_QUERY_BYTES:
-                portions = [copy.portions[index] for copy in newest for index in sorted(used[copy])]
-                whole, _ = copies.keep(
-                    portions, [_only(b, copy, used[copy]) for b, copy in zip(batches, newest, strict=True)]
-                )
-                for copy in newest:
-                    copies.remove(copy)
-                    del used[copy]
-                used[whole] = list(range(len(whole.portions)))
-        return used
-
-    def _from_copy(
-        self, tag: str, schema: pa.Schema, copies: Copies, copy: Copy, places: list[int], retain: bool
+    def _from_part(
+        self, tag: str, schema: pa.Schema, part: list[copies.Portion], path: Path | None, retain: bool
     ) -> Iterator[pa.RecordBatch]:
-        batch = self._projected(copy.name, schema, retain, lambda _: copies.load(copy))
-        if batch is not None:
-            yield _only(batch, copy, places)
+        """Yield its events from memory, or else from its copy at the path, or else from the ledger."""
+        key = copies.key_of(part, self.schema(tag))
+
+        def decode(_: list[str]) -> pa.RecordBatch | None:
+            stored_key, stored = load_table(path) if path else (b"", None)
+            if stored is not None and stored_key == key:
+                return stored.to_batches()[0]
+            with self._planning:
+                batch = copies.read_part(part, tag, self.schema(tag))
+            if path and batch:
+                store_table(path, key, pa.Table.from_batches([batch]))
+            return batch
+
+        if (batch := self._projected(key, schema, retain, decode)) is not None:
+            yield batch
             return
-        copies.remove(copy)  # Another process removed it, or it is damaged.
-        streams = {stream.name: stream for stream in self.ledger.streams}
-        for portion in (copy.portions[index] for index in sorted(places)):
-            for stored in streams[portion.stream].between(
-                tag, portion.start, portion.start + portion.rows, schema.names
-            ):
-                yield self._cast(self._conformed(stored, tag, streams[portion.stream], schema.names), schema)
+        for each in part:
+            for batch in each.stream.batches(tag, schema.names, each.ranges()):
+                yield self._cast(self._conformed(batch, tag, each.stream, schema.names), schema)
 
     def _from_ranges(
-        self, tag: str, schema: pa.Schema, pending: Pending, runs: Runs, retain: bool
+        self, tag: str, schema: pa.Schema, stream: Stream, stamp: Stamp | None, runs: Runs, retain: bool
     ) -> Iterator[pa.RecordBatch]:
-        stream, stored_schema = pending.stream, None
-        before, generation = self._stamps.get((stream.path, tag), (pending.stamp, 0))
-        generation += not _is_unaltered(before, pending.stamp)
-        self._stamps[stream.path, tag] = pending.stamp, generation
-        wanted = None if runs is None or stream.summary.runs is None else set(stream.ranges_of(tag, runs))
+        stored_schema = None
+        before, generation = self._stamps.get((stream.path, tag), (stamp, 0))
+        generation += not _is_unaltered(before, stamp)
+        self._stamps[stream.path, tag] = stamp, generation
 
         def decode(names: list[str]) -> pa.RecordBatch:
             nonlocal stored_schema
             stored_schema = stored_schema or stream.schema(tag)
             return self._conformed(read_batch(stream.path, stored_schema, stored, names), tag, stream, names)
 
-        for stored in pending.ranges:
-            if wanted is None or stored in wanted:
-                yield self._projected((stream.path, stored, generation), schema, retain, decode)
+        with self._planning:
+            is_whole = runs is None or stream.runs is None
+            ranges = stream.ranges[f"{tag}.arrows"][1:] if is_whole else stream.ranges_of(tag, runs or set())
+        for stored in ranges:
+            yield self._projected((stream.path, stored, generation), schema, retain, decode)
 
     def _from_journal(self, tag: str, schema: pa.Schema, stream: Stream) -> Iterator[pa.RecordBatch]:
         key, end, tail = (stream.path, tag), stream.end, stream.tail
@@ -252,7 +200,7 @@ class Snapshot:
         except CorruptLedger:  # The journal that was seen may be of another history.
             fresh, batch = list(stream.batches(tag, None, stream.journal_rows(tag))), None
         if batches := [*([] if batch is None else [batch]), *fresh]:
-            batch = joined(batches)
+            batch = copies.joined(batches)
             self._memory.put(key, (end, tail, batch), batch.nbytes)
             yield self._cast(self._conformed(batch, tag, stream, schema.names), schema)
 
@@ -322,27 +270,3 @@ def stamp_of_events(stream: Stream, file: str) -> Stamp | None:
 def _is_unaltered(before: Stamp | None, now: Stamp | None) -> bool:
     """A file that changed without growing is read again, so that its hashes can fail."""
     return (before == now and now is not None) or has_grown(before, now)
-
-
-def _is_fragmented(ranges: list[Range]) -> bool:
-    few_rows = sum(each.rows for each in ranges) < _SMALL_BATCH_ROWS * len(ranges)
-    return few_rows and sum(each.length for each in ranges) < _SMALL_BATCH_BYTES * len(ranges)
-
-
-def _last_rows(ranges: list[Range], rows: int) -> list[Range]:
-    first = len(ranges)
-    while rows > 0:
-        first -= 1
-        rows -= ranges[first].rows
-    return ranges[first:]
-
-
-def _only(batch: pa.RecordBatch, copy: Copy, places: list[int]) -> pa.RecordBatch:
-    """The rows of some of a copy's portions."""
-    if len(places) == len(copy.portions):
-        return batch
-    import numpy as np
-
-    wanted = np.zeros(len(copy.portions), bool)
-    wanted[places] = True
-    return batch.filter(np.repeat(wanted, [portion.rows for portion in copy.portions]))

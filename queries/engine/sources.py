@@ -160,7 +160,7 @@ def streams_table(snapshot: Snapshot) -> pa.Table:
             each.last_commit_ns,
             each.name in snapshot.alive,
         )
-        for each in snapshot.ledger.streams
+        for each in snapshot.streams()
         if (origin := each.origin)
     ]
     return pa.table(list(zip(*rows, strict=True)), schema=STREAMS) if rows else STREAMS.empty_table()

@@ -10,8 +10,10 @@ import pyarrow.compute as pc
 
 from trainledger.ledger.messages.errors import BadInput
 from trainledger.ledger.messages.suggest import choose_from
+from trainledger.ledger.store.cache import open_cached
 from trainledger.ledger.store.reader import Folder
 from trainledger.queries.engine.session import Session
+from trainledger.queries.engine.snapshot import ONE_QUERY_BYTES, Snapshot
 from trainledger.queries.tracking.run_table import RunTable
 
 MAX_CELLS = 100_000_000
@@ -57,7 +59,7 @@ def listing(
 ) -> Listing:
     if limit is not None and limit < 0:
         raise BadInput(f"limit: expected a number of runs, found {limit}")
-    with Session(ledger) as session:
+    with Session(Snapshot(open_cached(ledger), ONE_QUERY_BYTES)) as session:
         table = RunTable(session)
         runs, names = table.matching(where), table.names  # The metrics are read while the session is open.
     n_hidden = 0 if hidden else pc.sum(runs["hidden"]).as_py() or 0

@@ -49,7 +49,8 @@ def commit(writer, run_id, steps, last=True):
     writer.commit(events_as_batches([Scalars(step, ("x",), (step,)) for step in steps], run_id), last=last)
 
 
-def test_a_second_query_pays_only_for_new_commits(tmp_path, read):
+def test_a_second_query_pays_only_for_new_commits(tmp_path, read, monkeypatch):
+    monkeypatch.setattr(copies, "PART_BATCHES", 10)
     writer, sql = StreamWriter(tmp_path / "runs"), "select sum(value) as total from metrics"
     for step in range(20):
         commit(writer, "r", [step])
@@ -57,7 +58,8 @@ def test_a_second_query_pays_only_for_new_commits(tmp_path, read):
         assert rows(tmp_path / "runs", sql) == [{"total": 190}]
         assert read == expected_reads
         read.clear()
-    commit(writer, "r", [100, 200])
+    monkeypatch.setattr("time.strftime", lambda *_: "later")  # The new stream's name sorts last.
+    commit(StreamWriter(tmp_path / "runs"), "r", [100, 200])
     assert rows(tmp_path / "runs", sql) == [{"total": 490}]
     assert read == [None, 2]
 
@@ -116,7 +118,7 @@ def test_copies_hide_neither_an_altered_byte_nor_another_history(tmp_path):
     for step in range(5):
         commit(writer, "r", [step])
     assert rows(tmp_path / "runs", sql) == [{"step": 4}]
-    assert list((tmp_path / "cache").glob("*.rows"))
+    assert list((tmp_path / "cache").glob("events-*"))
     commit(writer, "r", [5])
     forge(
         tmp_path / "runs", tmp_path / "forged", set_value("scalars", "step", 99, lambda row: row["step"] == 0)
@@ -132,9 +134,7 @@ def test_copies_hide_neither_an_altered_byte_nor_another_history(tmp_path):
 
 
 def test_any_mix_of_commits_deletions_and_cache_losses_gives_the_ledgers_own_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr(snapshot, "_SMALL_COPIES", 3)
-    monkeypatch.setattr(copies, "_DECODED_TOGETHER", 2)
-    monkeypatch.setattr(copies, "COPY_ROWS", 9)
+    monkeypatch.setattr(copies, "PART_BATCHES", 4)
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
     folder, draw, steps = tmp_path / "runs", random.Random(0), iter(range(10**6))
     writers = [StreamWriter(folder) for _ in range(4)]

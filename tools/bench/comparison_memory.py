@@ -12,38 +12,59 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 import trainledger as tl
 from trainledger.ledger.events.runs import RunEnd, RunStart
 from trainledger.ledger.events.work import Scalars
 from trainledger.ledger.store.rows import to_row
-from trainledger.ledger.store.writer import StreamWriter, batches_of
+from trainledger.ledger.store.schema import repeated
+from trainledger.ledger.store.writer import Batches, StreamWriter, batches_of
 
 COMMAND = Path(sys.executable).with_name("trainledger")
 STEPS_PER_COMMIT = 2000
 
 
+def commits_of_a_job(steps: int) -> Iterator[Batches]:
+    seq = 0
+    for first in range(0, steps, STEPS_PER_COMMIT):
+        events: list[tl.Event] = []
+        for step in range(first, min(steps, first + STEPS_PER_COMMIT)):
+            events += [
+                tl.Exposure(step=step, examples=32),
+                tl.Forward(step=step, examples=32, flops=10**9),
+                tl.Backward(step=step, examples=32, flops=2 * 10**9),
+                tl.Update(step=step),
+                Scalars(step, ("loss",), (1 / (1 + step),)),
+            ]
+        events += [RunEnd("completed")] * (first + STEPS_PER_COMMIT >= steps)
+        rows = [to_row(event, 10**18 + (seq + place) * 10**6) for place, event in enumerate(events)]
+        yield batches_of(rows, "", 0, seq + 1)
+        seq += len(events)
+
+
 def write_jobs(folder: Path, runs: int, steps: int) -> None:
-    draw = np.random.default_rng(0)
+    """The jobs differ in their ids, their method and seed, and the noise in their losses."""
+    draw, commits = np.random.default_rng(0), list(commits_of_a_job(steps))
     for number in range(runs):
-        writer, seq = StreamWriter(folder), 0
-        for first in range(0, steps, STEPS_PER_COMMIT):
-            events: list[tl.Event] = [] if first else [RunStart(method="ab"[number % 2], seed=number // 2)]
-            for step in range(first, min(steps, first + STEPS_PER_COMMIT)):
-                events += [
-                    tl.Exposure(step=step, examples=32),
-                    tl.Forward(step=step, examples=32, flops=10**9),
-                    tl.Backward(step=step, examples=32, flops=2 * 10**9),
-                    tl.Update(step=step),
-                    Scalars(step, ("loss",), (1 / (1 + step) + draw.random() / 100,)),
-                ]
-            events += [RunEnd("completed")] * (first + STEPS_PER_COMMIT >= steps)
-            rows = [to_row(event, 10**18 + (seq + place) * 10**6) for place, event in enumerate(events)]
-            writer.commit(batches_of(rows, f"run{number}", number + 1, seq))
-            seq += len(events)
+        writer, own = StreamWriter(folder), {"run_id": f"run{number}", "attempt": number + 1}
+
+        def as_own(batch: pa.RecordBatch, own: dict = own) -> pa.RecordBatch:
+            columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+            columns |= {name: repeated(value, columns[name].type, len(batch)) for name, value in own.items()}
+            if losses := columns.get("values"):
+                noisy = losses.values.to_numpy() + draw.random(len(batch)) / 100
+                columns["values"] = pa.ListArray.from_arrays(losses.offsets, noisy)
+            return pa.record_batch(list(columns.values()), schema=batch.schema)
+
+        start = to_row(RunStart(method="ab"[number % 2], seed=number // 2), 10**18)
+        writer.commit(batches_of([start], *own.values()))
+        for batches in commits:
+            writer.commit([(tag, as_own(batch)) for tag, batch in batches])
 
 
 def measured(*words: object) -> str:

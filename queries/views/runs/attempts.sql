@@ -7,7 +7,7 @@
 -- `redone_from_step` is the earliest step from which a later attempt of the job resumed.
 -- `config` is the one that it began with, or for a job the last to which its script added.
 -- That `is_replaced` if the job began again from step 0 with a config, so that none of its work came of this one.
--- Cached.
+-- Cached by run.
 create view attempts as
 with recursive starts as materialized (from run_starts),
 links as materialized (select attempt, min(follows) as follows, min(time_ns) as time_ns from starts group by attempt),

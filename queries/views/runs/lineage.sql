@@ -5,7 +5,7 @@
 -- between the last step kept and the first one lost is kept.
 -- If the job went on from a kept state, it lost exactly the events from that state's mark on, whatever their steps.
 -- The last state of a completed job has no mark. Only its own events are lost, and only once it has been restored.
--- Cached.
+-- Cached by run.
 create view lineage as
 with tried as materialized (
     select run_id, attempt, role, rank, number, start_ns, end_ns, in_lineage, resume_from, redone_from_step

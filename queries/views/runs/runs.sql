@@ -3,7 +3,7 @@
 -- Its `reason` is that of the first rank to end so, since the others then fail for want of it.
 -- `config` is the first that the run was given, or the one with which it began again from step 0.
 -- `name` is the annotated one, or else the `recorded_name`.
--- Cached.
+-- Cached by run.
 create view runs as
 with tried as (
     select

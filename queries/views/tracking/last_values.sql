@@ -1,5 +1,5 @@
 -- One row per run and metric: the `last` of `summaries`, for less than half of its work.
--- Cached.
+-- Cached by run.
 create view last_values as
 select run_id, metric, arg_max(value, (step, number, seq)) as "last"
 from metric_points

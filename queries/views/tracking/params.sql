@@ -1,7 +1,7 @@
 -- One row per run and key of its config, with the value that it was first given, as text and as a number.
 -- A job that began again from step 0 has the config with which it did so.
 -- If a later attempt gave another value, it has `changed`, and `last_text` is the latest one.
--- Cached.
+-- Cached by run.
 create view params as
 with given as (
     select

@@ -1,7 +1,7 @@
 -- One row per run and metric: its last, least and greatest values, and their steps.
 -- The last is the one at the highest step, and may be NaN. The extremes leave NaN out, and take the earliest step.
 -- Where several ranks log a metric, these are the lowest rank's.
--- Cached.
+-- Cached by run.
 create view summaries as
 select
     run_id, metric,

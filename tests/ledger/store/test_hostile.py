@@ -13,11 +13,13 @@ from tests.forging import forge, rewrite_stream, set_value
 from trainledger.ledger.events.state import Blob
 from trainledger.ledger.messages.errors import CorruptLedger
 from trainledger.ledger.store import ipc
+from trainledger.ledger.store.arrays import array_of
 from trainledger.ledger.store.blobs import BlobPlace, blob_places
 from trainledger.ledger.store.commits import FORMAT, LOG, PACK, Commit, Range, encode_commit, sha256
 from trainledger.ledger.store.pieces import read_range
 from trainledger.ledger.store.reader import Ledger
-from trainledger.ledger.store.schema import HEADER
+from trainledger.ledger.store.schema import COLUMN_TYPES, HEADER, TEXT
+from trainledger.ledger.store.small_batches import decode_together
 from trainledger.ledger.store.verify import seal, verify
 from trainledger.ledger.store.writer import StreamWriter
 
@@ -141,7 +143,7 @@ def test_batches_decoded_together_are_what_each_is_alone_or_are_left_to_be_decod
         mangled = bytearray(data)
         mangled[draw.randrange(len(data))] ^= draw.randrange(256) if turn else 0
         ranges = [data, bytes(mangled), data]
-        whole = ipc.decode_together(batch.schema, [(each, 2) for each in ranges])
+        whole = decode_together(batch.schema, [(each, 2) for each in ranges])
         assert turn or whole is not None
         if whole is not None:
             alone = [
@@ -150,6 +152,44 @@ def test_batches_decoded_together_are_what_each_is_alone_or_are_left_to_be_decod
             assert repr(whole.to_pylist()) == repr(alone)
             joined += 1
     assert joined < 1000
+
+
+def test_batches_of_every_type_and_shape_decoded_together_are_their_rows():
+    draw = random.Random(0)
+
+    def value(kind, null_share):
+        if draw.random() < null_share:
+            return None
+        if pa.types.is_list(kind):
+            return [value(kind.value_type, null_share) for _ in range(draw.randrange(3))]
+        return {TEXT: draw.choice(["", "a", "é𝔼"]), pa.bool_(): draw.random() < 0.5}.get(
+            kind, draw.randrange(9)
+        )
+
+    schema = pa.schema([(f"c{place}", kind) for place, kind in enumerate(COLUMN_TYPES)])
+    batches = [
+        pa.record_batch(
+            [array_of([value(kind, null_share) for _ in range(rows)], kind) for kind in schema.types], schema
+        )
+        for rows in (0, 1, 7, 8, 20)
+        for null_share in (0, 0.3, 1)
+    ]
+    batches += [batches[-2].slice(3, 10), *batches[:5]]
+    whole = decode_together(schema, [piece for batch in batches for piece in ipc.encode_batch(batch)])
+    assert whole.to_pylist() == [row for batch in batches for row in batch.to_pylist()]
+
+
+def test_no_batch_decoded_together_can_show_the_text_of_the_next():
+    def stored(index, text):
+        column = pa.DictionaryArray.from_arrays(pa.array([index], pa.int32()), [text], safe=False)
+        return next(ipc.encode_batch(pa.record_batch({"text": column})))
+
+    schema = pa.schema({"text": TEXT})
+    assert decode_together(schema, [stored(0, "own"), stored(0, "next")])["text"].to_pylist() == [
+        "own",
+        "next",
+    ]
+    assert decode_together(schema, [stored(1, "own"), stored(0, "next")]) is None
 
 
 @pytest.mark.parametrize(
