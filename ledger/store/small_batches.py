@@ -6,8 +6,7 @@ Only what a writer gives is accepted, and no batch can refer to the values of an
 """
 
 import struct
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,8 @@ from trainledger.ledger.store.schema import TEXT
 
 Counts = NDArray[np.int64]
 Message = tuple[Layout, bytes]
+Repeating = tuple[list[Message], list[int]]
+"""Some messages, and for each range which of them it has."""
 
 _MAX_BYTES = ipc.MAX_BATCH_BYTES // 4
 _PREFIX = struct.Struct("<II")
@@ -34,10 +35,11 @@ def decode_together(schema: pa.Schema, ranges: Sequence[tuple[bytes, int]]) -> p
     rows = np.array([rows for _, rows in ranges], np.int64)
     n_dictionaries = sum(TEXT in (each, getattr(each, "value_type", None)) for each in schema.types)
     try:
-        *dictionaries, batches = _messages([data for data, _ in ranges], n_dictionaries)
+        *dictionaries, (distinct, chosen) = _messages([data for data, _ in ranges], n_dictionaries)
+        batches = [distinct[place] for place in chosen]
         _require([layout.rows for layout, _ in batches] == rows.tolist())
-        with_batches = _Columns(batches, _Unpacker(), dictionaries)
-        whole = pa.record_batch([with_batches.array(each, rows) for each in schema.types], schema=schema)
+        columns = _Columns(batches, _Unpacker(), dictionaries)
+        whole = pa.record_batch([columns.array(each, rows) for each in schema.types], schema=schema)
         whole.validate(full=True)
     except (pa.ArrowException, OSError, EOFError, LookupError, ValueError, struct.error, zstandard.ZstdError):
         return None
@@ -49,26 +51,26 @@ def _require(condition: Any) -> None:
         raise ValueError("these batches are not as a writer makes them")
 
 
-def _messages(ranges: list[bytes], n_dictionaries: int) -> list[list[Message]]:
+def _messages(ranges: list[bytes], n_dictionaries: int) -> list[Repeating]:
     """Return every range's first dictionary, then every range's second and so on, and last their batches."""
-    starts, found = [0] * len(ranges), []
+    starts, found = [0] * len(ranges), list[Repeating]()
     for dictionary_id in (*range(n_dictionaries), None):
         known: dict[bytes, tuple[Layout, int]] = {}
-        messages: list[Message] = []
-        last = b"none"
-        for number, data in enumerate(ranges):
-            at = starts[number]
-            if not (messages and data.startswith(last, at)):  # Most dictionaries equal the one before.
+        messages, chosen, ends, last, place = list[Message](), [], [], b"", -1
+        for data, at in zip(ranges, starts, strict=True):
+            if not (last and data.startswith(last, at)):  # Most dictionaries equal the one before.
                 body_at = at + 8 + _PREFIX.unpack_from(data, at)[1]
                 if (metadata := data[at:body_at]) not in known:
                     known[metadata] = _checked_layout(data[at:], dictionary_id)
                 layout, body_bytes = known[metadata]
-                last = data[at : body_at + body_bytes]
-                message = layout, data[body_at : body_at + body_bytes]
-                at = body_at + body_bytes - len(last)
-            messages.append(message)
-            starts[number] = at + len(last)
-        found.append(messages)
+                last, place = data[at : body_at + body_bytes], place + 1
+                if len(last) != len(metadata) + body_bytes:
+                    raise ValueError("a message is cut short")
+                messages.append((layout, last[len(metadata) :]))
+            chosen.append(place)
+            ends.append(at + len(last))
+        starts = ends
+        found.append((messages, chosen))
     _require(starts == list(map(len, ranges)))
     return found
 
@@ -89,34 +91,33 @@ def _checked_layout(data: bytes, dictionary_id: int | None) -> tuple[Layout, int
     return layout, body_bytes
 
 
-class _Unpacker:
-    """Decompresses each distinct buffer once, up to a limit on the size of all."""
+class _Unpacker(dict[bytes, bytes]):
+    """Gives what a stored buffer unpacks to. It decompresses each distinct one once, up to a limit on the size of all."""
 
     def __init__(self) -> None:
+        self[b""] = b""
         self._left_bytes = _MAX_BYTES
         self._decompress = zstandard.ZstdDecompressor().decompress
-        self.unpacked: Callable[[bytes], bytes] = cache(self._unpacked)
 
     def spend(self, size_bytes: int) -> None:
         self._left_bytes -= size_bytes
         if self._left_bytes < 0:
             raise ValueError("these batches are too large")
 
-    def _unpacked(self, stored: bytes) -> bytes:
-        if not stored:
-            return stored
+    def __missing__(self, stored: bytes) -> bytes:
         size, frame = int.from_bytes(stored[:8], "little"), stored[8:]
-        self.spend(size)
-        if not size or zstandard.frame_content_size(frame) != size:
-            raise ValueError("a buffer states two sizes")
-        return self._decompress(frame, 0, False, False)  # One frame, and nothing after it.
+        self._left_bytes -= size
+        if not size or self._left_bytes < 0 or zstandard.frame_content_size(frame) != size:
+            raise ValueError("a buffer is too large, or states two sizes")
+        self[stored] = content = self._decompress(frame, 0, False, False)  # One frame, and nothing after it.
+        return content
 
 
 class _Columns:
     """Reads the arrays of some messages side by side, in the order in which Arrow stores their nodes and buffers."""
 
     def __init__(
-        self, messages: list[Message], unpacker: _Unpacker, dictionaries: Sequence[list[Message]] = ()
+        self, messages: list[Message], unpacker: _Unpacker, dictionaries: Sequence[Repeating] = ()
     ) -> None:
         _require(len({(len(layout.nodes), len(layout.buffers)) for layout, _ in messages}) == 1)
         nodes = np.frombuffer(b"".join([layout.nodes for layout, _ in messages]), np.int64)
@@ -129,10 +130,14 @@ class _Columns:
         stated, nulls = self._nodes.pop(0)
         _require((stated == lengths) & (lengths >= 0) & (lengths <= _MAX_BYTES))
         self._unpacker.spend(total := int(lengths.sum()))
-        pieces, valid = self._next_buffer(), None
-        if nulls.any():
-            full = b"\xff" * (int(lengths.max()) // 8 + 1)
-            valid = _bits([piece if n else full for piece, n in zip(pieces, nulls, strict=True)], lengths)
+        valid = None
+        if not nulls.any():
+            self._buffers_read += 1  # As in pyarrow, a bitmap counts only where there are nulls.
+        else:
+            pieces, full = self._next_buffer(), b"\xff" * (int(lengths.max()) // 8 + 1)
+            valid = _bits(
+                [piece if n else full for piece, n in zip(pieces, nulls.tolist(), strict=True)], lengths
+            )
             _require(np.bincount(_owners(lengths)[valid == 0], minlength=len(nulls)) == nulls)
         buffers: list[Any] = [None if valid is None else np.packbits(valid, bitorder="little")]
         children = None
@@ -152,9 +157,9 @@ class _Columns:
         return pa.Array.from_buffers(kind, total, _wrapped(buffers), children=children)
 
     def _next_buffer(self) -> list[bytes]:
-        place, unpacked = self._buffers_read, self._unpacker.unpacked
+        place, unpacked = self._buffers_read, self._unpacker
         self._buffers_read += 1
-        pieces = [unpacked(body[layout.buffers[place]]) for layout, body in self._messages]
+        pieces = [unpacked[body[layout.buffers[place]]] for layout, body in self._messages]
         self._unpacker.spend(sum(map(len, pieces)))
         return pieces
 
@@ -170,19 +175,16 @@ class _Columns:
 
     def _encoded(
         self, lengths: Counts, valid: NDArray[np.uint8] | None
-    ) -> tuple[pa.Array, NDArray[np.int32]]:
+    ) -> tuple[pa.Array, NDArray[np.uint32]]:
         """Return the distinct dictionaries as one, and the indices into that."""
-        messages = self._dictionaries.pop(0)
-        distinct = list({id(each): each for each in messages}.values())
-        places = {id(each): place for place, each in enumerate(distinct)}
-        chosen = np.array([places[id(each)] for each in messages])
+        distinct, chosen = self._dictionaries.pop(0)
         sizes = np.array([layout.rows for layout, _ in distinct], np.int64)
         dictionary = _Columns(distinct, self._unpacker).array(pa.string(), sizes)
         indices = np.frombuffer(_joined(self._next_buffer(), 4 * lengths), np.uint32)
         is_inside = indices < np.repeat(sizes[chosen].astype(np.uint32), lengths)
         _require(is_inside if valid is None else is_inside | (valid == 0))
-        firsts = (sizes.cumsum() - sizes)[chosen].astype(np.int32)
-        return dictionary, indices.view(np.int32) + np.repeat(firsts, lengths)
+        firsts = (sizes.cumsum() - sizes).astype(np.uint32)
+        return dictionary, indices + np.repeat(firsts[chosen], lengths)
 
 
 def _joined(pieces: list[bytes], sizes: Counts) -> bytes:
