@@ -53,15 +53,15 @@ def block_of(train: Split, visits: range, setup: Setup, lanes: Lanes) -> Iterato
         shuffles = [_shuffle(train, seed, epoch, training.batch) for seed in seeds]
         rows = np.stack([shuffle for shuffle, _ in shuffles])[places]
         digests = np.stack([each for _, each in shuffles], axis=1)[:, places]
-        for index, start in enumerate(range(0, len(train), training.batch)):
-            chosen = np.ascontiguousarray(rows[:, start : start + training.batch])
-            x, y = train.take(torch.from_numpy(chosen).to(lanes.device))
+        for index, chosen in enumerate(torch.from_numpy(rows).to(lanes.device).split(training.batch, 1)):
+            (x, y), start = train.take(chosen), index * training.batch
             done, presented = done + 1, epoch * len(train) + start
             for augment in setup.augmentations:
                 x = augment(x, train.task, presented, lanes)
             batch = Batch(train.task, x, y, presented)
             tokens = _tokens(y) if setup.objective.kind == "next_token" else None
-            arrival = Arrival(train.task, train.ids[chosen], digests[index], tokens)
+            ids = train.ids.take(rows[:, start : start + training.batch])
+            arrival = Arrival(train.task, ids, digests[index], tokens)
             yield Presentation(batch, [arrival], (done - 1) % total + 1, total)
 
 

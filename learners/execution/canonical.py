@@ -86,7 +86,10 @@ def _record(fold: Fold, rules: dict[str, Rule], before: State, after: State) -> 
 def _change(before: Tensor, after: Tensor) -> Tensor:
     if after.dtype == torch.bool:
         return after ^ before
-    return (after - before).masked_fill_(after.isinf() & (after == before), 0)  # As in an attention mask.
+    change = after - before
+    if change.sum().isnan():  # An infinity that stayed, as in an attention mask, has not changed.
+        change.masked_fill_(after.isinf() & (after == before), 0)
+    return change
 
 
 def _applied(rule: Rule, initial: Tensors, values: list[Tensors], turns: Index, places: Index) -> Tensors:

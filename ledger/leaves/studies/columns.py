@@ -74,7 +74,8 @@ def _column(values: list[Any], source: NDArray[np.int32], column_type: pa.DataTy
     if len(arrays) == len(values):
         return _joined(arrays, column_type)
     if not arrays:
-        return _converted(values, column_type).take(_wrapped(source))
+        shared = _converted(values, column_type)
+        return shared if len(values) == len(source) else shared.take(_wrapped(source))
     shared = _converted([None if type(value) is np.ndarray else value for value in values], column_type)
     from_arrays = np.array([type(value) is np.ndarray for value in values])[source]
     index = np.where(from_arrays, len(values) + np.cumsum(from_arrays) - 1, source)
@@ -90,9 +91,8 @@ def _joined(arrays: list[NDArray[Any]], column_type: pa.DataType) -> pa.Array:
     joined = np.concatenate(arrays)
     if joined.dtype.kind not in "biuf" or column_type == TEXT:
         return _converted(joined.tolist(), column_type)
-    if joined.dtype == bool:
-        return _wrapped(joined.view(np.uint8)).cast(column_type)
-    return _wrapped(joined).cast(column_type)
+    numbers = _wrapped(joined.view(np.uint8) if joined.dtype == bool else joined)
+    return numbers if numbers.type == column_type else numbers.cast(column_type)
 
 
 def _converted(values: list[Any], column_type: pa.DataType) -> pa.Array:
