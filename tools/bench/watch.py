@@ -1,11 +1,8 @@
 """What `watch` adds to a training step, with the recipe and the samples of the weights on.
 
-A plain loop and a watched one take turns on one thread, so that both meet the same machine. They train the very same
-tensors from the same start, since where a matrix lies in memory changes a step's time by a few percent. The last case
-reads its data, so that every product of every step is counted as it comes.
-
-Time is the whole process's CPU time. A watched turn ends with a commit, so it leaves no background work to the next.
-A state is kept every 1,000 steps, and sampled after it. The total includes those, and the median turn does not.
+A plain loop, one with empty hooks and a watched one take turns on one thread, so that all meet the same machine. They
+train the very same tensors from the same start, since where a matrix lies in memory changes a step's time by a few
+percent. The last case reads its data, so that every product of every step is counted as it comes.
 
 Usage: python tools/bench/watch.py [STEPS [PART_OF_A_NAME]]
 """
@@ -22,7 +19,7 @@ from torch import nn
 import trainledger as tl
 from trainledger.ledger.hooks.flops import uncounted
 
-TURN_S, LEAST_TURNS = 0.2, 10
+TURN_S, LEAST_TURNS = 0.2, 30
 KEEP_EVERY = 1000
 
 
@@ -77,41 +74,60 @@ def step_us(model, optimizer, batches, steps, finish=lambda: None) -> float:
     return (time.process_time() - started_s) / steps * 1e6
 
 
+def with_empty_hooks(model, optimizer) -> None:
+    """The least that a tool can do to see each call, backward pass and update."""
+
+    def nothing(*_):
+        pass
+
+    model.register_forward_pre_hook(nothing, with_kwargs=True)
+    model.register_forward_hook(
+        lambda *call: call[-1].grad_fn.register_prehook(nothing) and None, with_kwargs=True
+    )
+    optimizer.register_step_pre_hook(nothing)
+    optimizer.register_step_post_hook(nothing)
+
+
 def measure(name, build, batch, least_steps: int) -> None:
     torch.manual_seed(0)
-    models = build(), build()
-    models[1].load_state_dict(models[0].state_dict(keep_vars=True), assign=True)
-    start = {name: each.clone() for name, each in models[0].state_dict().items()}
-    plain, watched = ((each, torch.optim.SGD(each.parameters(), lr=0.05)) for each in models)
+    first, *others = build(), build(), build()
+    for each in others:
+        each.load_state_dict(first.state_dict(keep_vars=True), assign=True)
+    start = {name: each.clone() for name, each in first.state_dict().items()}
+    plain, hooked, watched = (
+        (each, torch.optim.SGD(each.parameters(), lr=0.05)) for each in (first, *others)
+    )
+    with_empty_hooks(*hooked)
     batches = [(x, torch.randint(8, (len(x),))) for x in map(batch, range(8))]
     step_us(*plain, batches, 8)
     steps = max(1, round(TURN_S * 1e6 / step_us(*plain, batches, 8)))
+    batches = list(islice(cycle(batches), steps))
 
     def trained(*arguments):
-        models[0].load_state_dict(start)
-        return step_us(*arguments), [each.clone() for each in models[0].parameters()]
+        first.load_state_dict(start)
+        return step_us(*arguments), [each.clone() for each in first.parameters()]
 
     with tempfile.TemporaryDirectory() as folder, tl.start_run(folder) as run:
-        handle = tl.watch(run, *watched, keep_every=KEEP_EVERY)
-        turn_batches = list(islice(cycle(batches), steps))
-        sources = cycle(turn_batches), handle.batches(cycle(turn_batches))
+        watched_batches = tl.watch(run, *watched, keep_every=KEEP_EVERY).batches(cycle(batches))
 
         def turn():
-            with uncounted():  # Or else the plain loop would be charged to the run, and slowed.
-                plain_us, expected = trained(*plain, sources[0], steps)
+            with uncounted():  # Or else these loops would be charged to the run, and slowed.
+                hooked_us, _ = trained(*hooked, batches, steps)
+                run.commit()  # So that none falls due in the turns that follow.
+                plain_us, expected = trained(*plain, batches, steps)
             run.commit()
-            watched_us, found = trained(*watched, sources[1], steps, run.commit)
+            watched_us, found = trained(*watched, watched_batches, steps, run.commit)
             if not all(map(torch.equal, expected, found)):
                 sys.exit("the watched loop ended with different weights")
-            return plain_us, watched_us
+            return plain_us, hooked_us, watched_us
 
-        times = [turn() for _ in range(1 + max(LEAST_TURNS, -(-least_steps // steps)))][1:]
-    low, middle, high = statistics.quantiles([ours / theirs - 1 for theirs, ours in times])
-    plain_us = statistics.median(theirs for theirs, _ in times)
-    total = sum(ours for _, ours in times) / sum(theirs for theirs, _ in times) - 1
+        turns = [turn() for _ in range(1 + max(LEAST_TURNS, -(-least_steps // steps)))][1:]
+    plain_us, _, watched_us = map(statistics.mean, zip(*turns, strict=True))
+    low, middle, high = statistics.quantiles([ours / theirs - 1 for theirs, _, ours in turns])
+    floor = statistics.median(empty / theirs - 1 for theirs, empty, _ in turns)
     print(
         f"{name}: {plain_us / 1000:.2f} ms a step; watch adds {middle:.1%} (quartiles {low:.1%} and {high:.1%}), "
-        f"or {middle * plain_us:.0f} µs; in total, with the kept states, {total:.1%}",
+        f"and {watched_us / plain_us - 1:.1%} in total; empty hooks add {floor:.1%}",
         flush=True,
     )
 
