@@ -56,9 +56,8 @@ def store_checked(path: Path, content: bytes | memoryview) -> None:
 
 
 def _remove_unused() -> None:
-    (cache_folder() / time.strftime("swept-%Y%m%d")).touch(
-        exist_ok=False
-    )  # It raises after a day's first time.
+    """Raises FileExistsError after the first call of a day."""
+    (cache_folder() / time.strftime("swept-%Y%m%d")).touch(exist_ok=False)
     for old in cache_folder().iterdir():
         if time.time() - old.stat().st_mtime > _UNUSED_FOR_S:
             shutil.rmtree(old) if old.is_dir() else old.unlink()

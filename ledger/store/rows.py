@@ -86,6 +86,7 @@ class SameKind(NamedTuple):
 def by_kind(rows: Iterable[Any], run_id: str | None, attempt: int, first_seq: int = 0) -> list[SameKind]:
     """Number one attempt's validated rows, and sort them by their kind."""
     found: dict[type[Event], SameKind] = {}
+    row_type: Any
     for row_type, stretch in groupby(rows, type):
         kind = row_type.kind
         _, same, seqs, _, _ = found.get(kind) or found.setdefault(

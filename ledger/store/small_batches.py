@@ -6,7 +6,7 @@ Only what a writer gives is accepted, and no batch can refer to the values of an
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,8 +27,10 @@ _MAX_BYTES = ipc.MAX_BATCH_BYTES // 4
 _PREFIX = struct.Struct("<II")
 
 
-def decode_together(schema: pa.Schema, ranges: Sequence[tuple[bytes, int]]) -> pa.RecordBatch | None:
-    """Return the batches with these bytes and row counts as one.
+def decode_together(
+    schema: pa.Schema, ranges: Sequence[tuple[bytes, int]], names: Collection[str] | None = None
+) -> pa.RecordBatch | None:
+    """Return the batches with these bytes and row counts as one. Only the named columns are decompressed.
 
     Return None if they are too large for that or anything is amiss. `ipc.decode_batch` then says what, and where.
     """
@@ -39,7 +41,14 @@ def decode_together(schema: pa.Schema, ranges: Sequence[tuple[bytes, int]]) -> p
         batches = [distinct[place] for place in chosen]
         _require([layout.rows for layout, _ in batches] == rows.tolist())
         columns = _Columns(batches, _Unpacker(), dictionaries)
-        whole = pa.record_batch([columns.array(each, rows) for each in schema.types], schema=schema)
+        arrays = {}
+        for field in schema:
+            # `attempt` is always read, since one column must confirm the number of rows.
+            if names is None or field.name in names or field.name == "attempt":
+                arrays[field.name] = columns.array(field.type, rows)
+            else:
+                columns.skip(field.type)
+        whole = pa.record_batch(arrays)
         whole.validate(full=True)
     except (pa.ArrowException, OSError, EOFError, LookupError, ValueError, struct.error, zstandard.ZstdError):
         return None
@@ -156,6 +165,14 @@ class _Columns:
             buffers.append(_joined(self._next_buffer(), lengths * kind.byte_width))
         return pa.Array.from_buffers(kind, total, _wrapped(buffers), children=children)
 
+    def skip(self, kind: pa.DataType) -> None:
+        self._nodes.pop(0)
+        self._buffers_read += kind.num_buffers
+        if kind == TEXT:
+            self._dictionaries.pop(0)
+        elif pa.types.is_list(kind):
+            self.skip(kind.value_type)
+
     def _next_buffer(self) -> list[bytes]:
         place, unpacked = self._buffers_read, self._unpacker
         self._buffers_read += 1
@@ -201,7 +218,8 @@ def _bits(pieces: list[bytes], lengths: Counts) -> NDArray[np.uint8]:
     sizes = (lengths + 7) // 8
     bits = np.unpackbits(np.frombuffer(_joined(pieces, sizes), np.uint8), bitorder="little")
     padding = 8 * sizes - lengths
-    return bits[np.arange(lengths.sum()) + np.repeat(padding.cumsum() - padding, lengths)]
+    places: Counts = np.arange(lengths.sum()) + np.repeat(padding.cumsum() - padding, lengths)
+    return bits[places]
 
 
 def _owners(lengths: Counts) -> Counts:

@@ -172,7 +172,7 @@ class Stream:
 
     def _take_lines(self, stamp: Stamp | None) -> None:
         known = self.summary
-        links = list(self._read_links(known.end))
+        links = self._read_links(known.end)
         if not links:
             self.summary = msgspec.structs.replace(known, log_stamp=stamp)
             return
@@ -197,8 +197,8 @@ class Stream:
             origin, format, links[-1].mark, links[-1].commit.time_ns, files, runs, None, stamp
         )
         self._links += links
-        for file, ranges in _by_file(links).items() if self._ranges is not None else ():
-            self.ranges[file] += ranges
+        for name, ranges in _by_file(links).items() if self._ranges is not None else ():
+            self.ranges[name] += ranges
         self.commits_read += len(links)
 
     def _grown(self, file: StoredFile | None, added: Range, mark: Mark) -> StoredFile:
@@ -212,12 +212,14 @@ class Stream:
             )
         raise CorruptLedger(f"{self.path}{os.sep}{LOG}: commit {mark.lines - 1} {problem}")
 
-    def _read_links(self, mark: Mark) -> Iterator[Link]:
+    def _read_links(self, mark: Mark, count: int | None = None) -> list[Link]:
+        links = []
         with open_inside(path := f"{self.path}{os.sep}{LOG}") as log:
             log.seek(mark.size_bytes)
-            for digest, commit, length in read_commits(log, path, mark.lines, mark.hash):
+            for digest, commit, length in islice(read_commits(log, path, mark.lines, mark.hash), count):
                 mark = Mark(mark.lines + 1, mark.size_bytes + length, digest, mark.commits + commit.folds + 1)
-                yield Link(commit, mark)
+                links.append(Link(commit, mark))
+        return links
 
     def _read_journal(self) -> bool:
         """Returns false if the writer has folded it meanwhile, so that there is another to look for."""
@@ -253,7 +255,7 @@ class Stream:
         count = self.end.lines - after.lines
         if count > len(self._links):
             try:
-                found = list(islice(self._read_links(after), count))
+                found = self._read_links(after, count)
             except CorruptLedger as error:
                 raise DamagedStream(*error.args) from None
             if found and found[-1].mark == self.end:

@@ -31,6 +31,7 @@ def connect(folder: Folder, *others: Folder, skip_damaged: bool = False) -> duck
     session = Session(open_cached(folder, *others, on_damage="skip" if skip_damaged else None))
     session.create_every_view()
     connection = session.connection.cursor()  # The session ends when the caller lets go of this.
+    connection.execute("reset threads")  # The caller's own data may be large, though the ledger is small.
     # With parameters, DuckDB's `sql` gathers what exceeds this buffer while it holds the GIL, and so never ends.
     connection.execute("set streaming_buffer_size = '1GB'")
     _sessions[connection] = session

@@ -78,10 +78,11 @@ def read_part(part: list[Portion], tag: str, schema: pa.Schema) -> pa.RecordBatc
     for stored_schema, same in by_schema.items():
         first = same[0][0]
         columns = ipc.decode_schema(stored_schema, f"{first.path}/{tag}.arrows")
-        if not (batch := decode_together(columns, [(data, rows) for _, data, rows in same])):
+        if not (batch := decode_together(columns, [(data, rows) for _, data, rows in same], schema.names)):
             return None
-        batch = conform(batch, schema.remove(len(schema) - 1), tag, first.folder)
-        batches.append(batch.append_column(schema.field("stream"), _stream_column(same)))
+        batches.append(conform(batch, schema, tag, first.folder))
+        if "stream" in schema.names:
+            batches[-1] = batches[-1].set_column(schema.names.index("stream"), "stream", _stream_column(same))
     return joined(batches)
 
 

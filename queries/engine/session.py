@@ -68,9 +68,7 @@ class Session:
         The views that are run only once are then left to a second session, which runs each when it is first scanned.
         """
         with self._lock, errors_explained(self._failures):
-            if not self._on_demand:
-                self._on_demand = Session(self.snapshot)
-                self.connection.execute("reset threads")
+            self._on_demand = self._on_demand or Session(self.snapshot)
             if not self._views:
                 self._create_built_in_views()
             for name in every_name(self.snapshot):
@@ -162,7 +160,12 @@ class Session:
             self.connection.from_arrow(stored.__arrow_c_stream__()).create(name)
             return
         self._create_needs_of(name, definition)
-        self.connection.execute(f"create table {name} as {definition.query}")
+        # A view that is cached by run will not read these events again, so a copy of them might never be used.
+        self.snapshot.makes_copies = not definition.is_cached_by_run
+        try:
+            self.connection.execute(f"create table {name} as {definition.query}")
+        finally:
+            self.snapshot.makes_copies = True
         if entry:
             entry.store(self.connection.table(name).to_arrow_table())
 

@@ -40,6 +40,7 @@ class Snapshot:
     def __init__(self, ledger: Ledger, memory_bytes: int = MEMORY_BYTES) -> None:
         self.ledger = ledger
         self.cache, self.uses_cache = cache_of(ledger.folders), ledger.trusts_cache
+        self.makes_copies = True
         self._memory = Memory(memory_bytes)
         self._stamps: dict[tuple[str, str], tuple[Stamp | None, int]] = {}
         self._planning = threading.Lock()
@@ -149,13 +150,16 @@ class Snapshot:
         """Yield its events from memory, or else from its copy at the path, or else from the ledger."""
         key = copies.key_of(part, self.schema(tag))
 
-        def decode(_: list[str]) -> pa.RecordBatch | None:
+        def decode(names: list[str]) -> pa.RecordBatch | None:
             stored_key, stored = load_table(path) if path else (b"", None)
             if stored is not None and stored_key == key:
                 return stored.to_batches()[0]
+            whole, is_kept = self.schema(tag), self.makes_copies
             with self._planning:
-                batch = copies.read_part(part, tag, self.schema(tag))
-            if path and batch:
+                batch = copies.read_part(
+                    part, tag, whole if path and is_kept else pa.schema(map(whole.field, names))
+                )
+            if path and is_kept and batch:
                 store_table(path, key, pa.Table.from_batches([batch]))
             return batch
 

@@ -131,6 +131,9 @@ def many(releases: dict[str, dict[str, str]], jobs: int) -> None:
     def listing(case: str) -> None:
         seconds, rows = {}, []
         for release, variables in releases.items():
+            for folder in streams():  # Or the first to run would fetch them from the disk for the other.
+                for name in "commits.log", "run_start.arrows", "run_end.arrows", "scalars.arrows":
+                    (folder / name).read_bytes()
             seconds[release], printed = timed(
                 "-m", "trainledger", "list", "many", "--format", "csv", **variables
             )
