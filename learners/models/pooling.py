@@ -4,6 +4,7 @@ On a CPU, PyTorch pools ordinary images one number at a time, which is most of t
 network takes to score. Its kernel for channels-last images is vectorised, and picks the same maximum of each window.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -20,10 +21,12 @@ def speed_up_pooling(model: nn.Module) -> None:
 
 def _pooled(layer: nn.MaxPool2d, input: Tensor) -> Tensor:
     """The layout of a result or a gradient chooses the next layer's kernel, so neither may come out channels-last."""
+    pool: Callable[[Tensor], Tensor] = partial(nn.MaxPool2d.forward, layer)
     if torch.compiler.is_compiling() or input.requires_grad or not _is_plain_batch(input):
-        return nn.MaxPool2d.forward(layer, input)
-    pooled: Tensor = nn.MaxPool2d.forward(layer, input.contiguous(memory_format=torch.channels_last))
-    return pooled.clone(memory_format=torch.contiguous_format)
+        return pool(input)
+    return pool(input.contiguous(memory_format=torch.channels_last)).clone(
+        memory_format=torch.contiguous_format
+    )
 
 
 def _is_plain_batch(x: Tensor) -> bool:

@@ -28,9 +28,8 @@ def is_own_process() -> bool:
 def plug_in() -> None:
     if not has_leaves():
         return
-    from trainledger.ledger.leaves.meters.host import (
-        HostMeters,
-    )  # Now, since a thread is the first to use it.
+    # Imported now, since a thread is the first to use it.
+    from trainledger.ledger.leaves.meters.host import HostMeters
 
     meter_sources.append(HostMeters)
     observer_sources["console"] = _on_first_use("console.recorder", "ConsoleRecorder")

@@ -64,9 +64,9 @@ def test_training_evaluating_and_resuming_make_one_run(tmp_path, ask):
 )
 def test_a_missing_extra_gives_the_install_command(monkeypatch, extra, module):
     monkeypatch.setitem(sys.modules, module, None)
-    monkeypatch.delitem(sys.modules, f"trainledger.ledger.hooks.{extra}", raising=False)
+    monkeypatch.delitem(sys.modules, f"trainledger.ledger.leaves.trainers.{extra}", raising=False)
     with pytest.raises(BadInput, match=rf'pip install ".\[{extra}\]"'):
-        importlib.import_module(f"trainledger.ledger.hooks.{extra}")
+        importlib.import_module(f"trainledger.ledger.leaves.trainers.{extra}")
 
 
 def test_evaluations_and_predictions_are_evaluator_calls_with_their_scores(tmp_path, ask):

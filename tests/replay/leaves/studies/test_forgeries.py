@@ -144,7 +144,7 @@ def test_an_accuracy_must_be_a_share_of_the_examples(ledger, forgeries, tmp_path
         (DRAWN, OTHER_PROBE, "inconclusive", "other arithmetic"),
         (DRAWN, {"processor": "other"}, "inconclusive", "other arithmetic"),
         (DRAWN, {"versions": '{"torch":"0","pyarrow":"0"}'}, "inconclusive", "torch was 0 and is"),
-        (DRAWN, {"versions": '{"pyarrow":"0","absent":"0"}'}, "mismatch", "digest"),
+        (DRAWN, {"versions": '{"pyarrow":"0","absent":"0"}'}, "mismatch", "the hash of frozen/0"),
     ],
 )
 def test_other_arithmetic_may_show_before_training(tmp_path, model, claimed, verdict, words):
