@@ -23,7 +23,7 @@ STEPS, EPOCH_STEPS = 10_000, 500
 
 
 def job(folder: str, keep_every: int) -> None:
-    """Writes its CPU seconds, and those that went to keeping states, to a file beside the ledger."""
+    """Prints its CPU seconds, and those that went to keeping states. An audit would discard any file that it wrote."""
     torch.set_num_threads(1)
     torch.manual_seed(0)
     data = torch.utils.data.TensorDataset(
@@ -63,7 +63,7 @@ def job(folder: str, keep_every: int) -> None:
                     run.log({"loss": loss})
     finally:
         time.sleep(0.2)  # For the writing thread to end.
-        Path(folder, "seconds").write_text(f"{time.process_time() - started_s} {sum(keeping_s)}")
+        print(time.process_time() - started_s, sum(keeping_s), flush=True)
 
 
 def timed(methods) -> list[float]:
@@ -84,22 +84,19 @@ def timed(methods) -> list[float]:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-
-        def seconds() -> list[float]:
-            return list(map(float, Path(folder, "seconds").read_text().split()))
-
         for keep_every in (1000, 100):
             command = [sys.executable, __file__, folder, str(keep_every)]
-            subprocess.run(command, check=True)
-            job_s, keeping_s = seconds()
+            job_s, keeping_s = map(float, subprocess.check_output(command).split())
             print(
                 f"keeping every {keep_every}: {job_s:.1f} s, of which keeping adds {keeping_s / (job_s - keeping_s):.1%}"
             )
         audit_script = tl.audit_script  # Importing it is start-up.
         for first in (5300, 9900):
-            started_s = time.process_time()
-            finding = audit_script(f"{folder}/runs", "every-100", command, steps=(first, first + 100))
-            own_s, replay_s = time.process_time() - started_s, seconds()[0]
+            started_s, log = time.process_time(), Path(folder, f"from-{first}.log")
+            finding = audit_script(
+                f"{folder}/runs", "every-100", command, steps=(first, first + 100), log=log
+            )
+            own_s, replay_s = time.process_time() - started_s, sum(map(float, log.read_text().split()[::2]))
             print(
                 f"steps {first} to {first + 100}: {finding.verdict}, at {(own_s + replay_s) / job_s:.1%} of the job "
                 f"({replay_s:.2f} s to replay, {own_s:.2f} s to verify, read and compare)"
