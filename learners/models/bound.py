@@ -13,7 +13,6 @@ from trainledger.learners.engine.learner import Setup
 from trainledger.learners.engine.state import FROZEN, MODULE, WEIGHTS, State, Tensors
 from trainledger.learners.models.counting import WorkCounter, tensor_of
 from trainledger.learners.models.initialisation import KeyedInitialisation
-from trainledger.learners.models.pooling import speed_up_pooling
 from trainledger.learners.own_code import all_seeded, torch_seeded
 from trainledger.ledger.events.state import Capacity
 from trainledger.ledger.messages.errors import BadInput
@@ -83,7 +82,6 @@ class BoundModule:
     def _adopt(self, module: nn.Module) -> nn.Module:
         self._module, self._bound, self._training, self._slots = module, {}, None, {}
         self.trained = {name: each for name, each in module.named_parameters() if each.requires_grad}
-        speed_up_pooling(module)
         self.counter = WorkCounter(module, self._setup.features, self._calls_others)
         self.buffers = [name for name, _ in module.named_buffers()]
         for name, _ in chain(module.named_parameters(), module.named_buffers()):

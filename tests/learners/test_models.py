@@ -15,7 +15,6 @@ from tests.learners.own import HERE
 from tests.learners.plain import assert_same, batches, one_run, plain_network
 from trainledger.learners.engine.state import part_files
 from trainledger.learners.execution.execute import StoredState, resumed
-from trainledger.learners.models.pooling import speed_up_pooling
 from trainledger.learners.own_code import torch_seeded
 from trainledger.learners.study import groups, workers
 
@@ -246,20 +245,6 @@ def test_a_misfit_is_refused_before_anything_is_written(method, training, messag
     with pytest.raises(tl.BadInput, match=message):
         studies.run(tmp_path, studies.tables([method], "all", training=training, **QUICK))
     assert not (tmp_path / "ledger").exists()
-
-
-@pytest.mark.parametrize("window", [(2,), (3, 2, 1), (2, 2, 0, 2), (2, 2, 0, 1, False, True), (7,)])
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_faster_pooling_keeps_every_bit_and_the_layout(window, layout):
-    values = torch.tensor([0.0, -0.0, 0.0, -0.0, -1, -math.inf, 0.5, math.nan])
-    weights = torch.tensor([9.0, 9, 9, 9, 9, 9, 2, 1])
-    drawn = torch.multinomial(weights, 3 * 19 * 49, True, generator=torch.Generator().manual_seed(0))
-    x, layer = values[drawn].view(3, 19, 7, 7).contiguous(memory_format=layout), torch.nn.MaxPool2d(*window)
-    expected = layer(x)
-    speed_up_pooling(layer)
-    found = layer(x)
-    assert found.stride() == expected.stride()
-    assert torch.equal(found.view(torch.int32), expected.view(torch.int32))
 
 
 def test_the_generator_of_the_gpu_in_use_is_seeded_and_put_back(monkeypatch):
