@@ -1,6 +1,7 @@
 """What the judge is told of a study's run: its differences from one replay, and what its plan fixes."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
@@ -65,6 +66,11 @@ def judge_attempt(
         if not evidence.differences:
             return Finding(run_id, "not_replayable", f"{versions}, though every event agrees")
         evidence.code, evidence.certain = Excuse(f"But {versions}.", "not_replayable"), beyond_code
+    elif (error := _error_in(replayed)) and error != _error_in(recorded):
+        evidence.code, evidence.certain = (
+            Excuse(f"But the replay raised {error}", "not_replayable"),
+            beyond_code,
+        )
     elif own_code and (libraries := other_libraries(theirs, ours)):
         evidence.code, evidence.certain = Excuse(f"But {'; '.join(libraries)}."), beyond_code
     elif is_unprobed or differing_parts(theirs.probe, ours.probe):
@@ -88,6 +94,12 @@ def _match(recorded: list[Row], replayed: list[Row], attempt: int) -> Match:
 
 def _completed(rows: list[Row]) -> bool:
     return bool(next((row["status"] for row in rows if row["kind"] == "run_end"), None) == "completed")
+
+
+def _error_in(rows: list[Row]) -> str | None:
+    """Return the exception that ended a run, if one did. Memory or an operator may be lacking only on this machine."""
+    reason = next((row["reason"] for row in rows if row["kind"] == "run_end"), None)
+    return reason if reason and re.match(r"[A-Z]\w*: ", reason) else None
 
 
 def _has_fixed_work(replayed: list[Row]) -> bool:

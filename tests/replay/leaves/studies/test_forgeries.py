@@ -8,6 +8,7 @@ from msgspec.structs import replace
 import trainledger as tl
 from tests import studies
 from tests.forging import drop_rows, forge, insert_rows, set_value
+from trainledger.learners.execution.fold import Fold
 from trainledger.learners.registry import METHODS
 from trainledger.ledger.store.reader import Ledger
 from trainledger.replay.judge.differences import differing_fields
@@ -166,6 +167,23 @@ def test_other_arithmetic_may_show_before_training(tmp_path, model, claimed, ver
     assert forge(ledger, tmp_path / "forged", together(*edits))
     (found,) = tl.audit(tmp_path / "forged", learners=[model] if model else [])
     assert (found.verdict, words in found.detail) == (verdict, True), found.detail
+
+
+def test_a_replay_that_crashes_accuses_nobody_and_hides_no_swapped_example(
+    ledger, forgeries, tmp_path, monkeypatch
+):
+    real = Fold.train
+
+    def train(fold, state, index, block):
+        if block.position == 4:
+            raise RuntimeError("out of memory")
+        return real(fold, state, index, block)
+
+    monkeypatch.setattr(Fold, "train", train)
+    edit, _, target = forgeries["example"]
+    (honest,) = tl.audit(ledger, runs=[target["run_id"]])
+    assert (honest.verdict, "raised RuntimeError: out of memory" in honest.detail) == ("not_replayable", True)
+    assert audit_forged(ledger, tmp_path, target["run_id"], edit).verdict == "mismatch"
 
 
 def test_a_portable_run_that_claims_native_is_also_replayed_as_portable(
