@@ -179,7 +179,7 @@ def compare_in(
         notify(f"the name {metric} does not tell which way is better. Say so with --higher or --lower")
     if n_left_out:
         notify(f"this ledger is an export that left out {count_of(n_left_out, 'run')} of its source")
-    for message in _cautions(cuts, groups, sides, pairs, bool(searches)):
+    for message in _cautions(cuts, groups, sides, pairs, asked):
         notify(message)
     headline = (
         f"At {cuts[0].budget:,.10g} {asked.at}, {'if' if told is None else 'where'} "
@@ -244,7 +244,13 @@ def _tune(
         for run in group.runs:
             settings[group.label][setting_of[run.run_id]].append(run.run_id)
     searches = choose_settings(
-        session, settings, select_by=select_by, lower=select_lower, at=asked.at, budget=asked.budget
+        session,
+        settings,
+        select_by=select_by,
+        tested_on=metric,
+        lower=select_lower,
+        at=asked.at,
+        budget=asked.budget,
     )
     for label, search in searches.items():
         group = groups[label]
@@ -313,7 +319,7 @@ def _side(cut: Cut, group: Group, target: float | None, lower: bool, at: str) ->
 
 
 def _cautions(
-    cuts: list[Cut], groups: dict[str, Group], sides: list[Side], pairs: list[Pair], is_tuned: bool
+    cuts: list[Cut], groups: dict[str, Group], sides: list[Side], pairs: list[Pair], asked: Question
 ) -> Iterator[str]:
     for cut, side in zip(cuts, sides, strict=True):
         shown = {curve.run.configuration for curve in cut.shown}
@@ -331,6 +337,8 @@ def _cautions(
             if runs:
                 named = f"{count_of(len(runs), 'run')} ({runs[0].run_id}{' and others' if runs[1:] else ''})"
                 yield f"{side.side}: {what.format(named)}"
+        if side.spent is not None and 2 * side.spent < cut.budget:
+            yield f"{side.side}: its scores were logged at only {side.spent:,.10g} {asked.at}, far short of the budget"
         if side.configurations > 1:
             yield (
                 f"{side.side}: its mean is over {side.configurations} configurations; "
@@ -338,14 +346,14 @@ def _cautions(
             )
     if len({side.tried for side in sides}) > 1:
         tried = ", ".join(f"{side.side} {side.tried}" for side in sides)
-        unseen = "" if is_tuned else ", and without --tune nothing allows for that"
+        unseen = "" if asked.tune else ", and without --tune nothing allows for that"
         yield f"the groups tried different numbers of configurations ({tried}){unseen}"
     seeds = {cut.label: len(cut.values()) for cut in cuts}
     if partial := [pair for pair in pairs if pair.paired and pair.seeds < max(seeds[pair.a], seeds[pair.b])]:
         pair = partial[0]
         yield f"{pair.a} and {pair.b} are compared on the {count_of(pair.seeds, 'seed')} that both have"
     if (fewest := min(pair.seeds for pair in pairs)) < WANTED_SEEDS:
-        yield (
-            f"{'too few seeds' if fewest < MIN_SEEDS else 'few seeds'}: a comparison has only {fewest}. A "
-            f"verdict needs {MIN_SEEDS}, and for a paper use {WANTED_SEEDS} or more"
+        enough = (
+            f"A verdict needs {MIN_SEEDS}, and" if fewest < MIN_SEEDS else "That is enough for a verdict, but"
         )
+        yield f"a comparison has {count_of(fewest, 'seed')}. {enough} for a paper use {WANTED_SEEDS} or more"

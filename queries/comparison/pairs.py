@@ -20,7 +20,8 @@ MEANINGS = {
     "undecided": "{a} and {b} cannot be told apart, which does not show that they are equal",
     "too_few_seeds": "{a} and {b} have too few seeds for a verdict",
     "no_variance": "{a} and {b} each give one value whatever the seed, so there is nothing to test",
-    "unequal_cost": "{a} and {b} were not scored at similar enough costs to tell; log the metric more often",
+    "unequal_cost": "{a} and {b} were not scored at similar enough costs to tell. Log the metric more often, or "
+    "train the cheaper one for longer",
     "incomplete": "{a} and {b} differ in the runs shown, but the runs that were left out could overturn that",
 }
 

@@ -51,20 +51,27 @@ def choose_settings(
     sides: Mapping[str, Mapping[str, Sequence[str]]],
     *,
     select_by: str,
+    tested_on: str,
     lower: bool | None = None,
     at: str = "examples",
     budget: float | None = None,
-    notices: list[str] | None = None,
     planned: bool = False,
 ) -> dict[str, Search]:
     """Choose each side's best setting by one metric. `sides` gives each side's settings, and the run ids of each.
 
-    All are cut at the budget, or else at the one that all reached. Hidden runs count. A tie goes to the earlier setting.
+    All are cut at the budget. By default that is the one that all reached, but no less than the default for the metric
+    `tested_on`, or a setting could be chosen for its first epoch and tested on its last. Hidden runs count. A tie goes
+    to the earlier setting.
     """
     check_numbers(at, budget, 0.05)
     lower = required_direction(select_by, lower)
     listed = {side: [each for ids in settings.values() for each in ids] for side, settings in sides.items()}
-    cuts = cut_sides(session, listed, select_by, at, budget, [] if notices is None else notices, planned)
+    cuts = cut_sides(session, listed, select_by, at, budget, [], planned)
+    if budget is None:
+        tested = cut_sides(session, listed, tested_on, at, None, [], planned)
+        cuts = {
+            side: cut_at(side, cut.shown, max(cut.budget, tested[side].budget)) for side, cut in cuts.items()
+        }
     spent = {row["run_id"]: float(row[at] or 0) for row in session.rows(_SPENT)}
     searches = {}
     for side, settings in sides.items():

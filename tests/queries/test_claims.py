@@ -165,7 +165,7 @@ def test_each_side_is_taken_at_the_setting_that_validation_chose(swept, cli):
     assert "give both" in cli("compare", swept, "--tune", "lr", "--metric", "test/loss").err
     with Session(swept) as session:
         settings = {str(lr): ids("b", lr=lr) for lr in (0.1, 1, 10)}
-        search = choose_settings(session, {"b": settings}, select_by="val/loss")["b"]
+        search = choose_settings(session, {"b": settings}, select_by="val/loss", tested_on="test/loss")["b"]
     best = 2 + NOISE[3, :5].mean()
     assert [trial.spent for trial in search.trials] == [100, 200, 300]
     assert [trial.best for trial in search.trials] == pytest.approx([3 + NOISE[2, :5].mean(), best, best])

@@ -50,7 +50,7 @@ def test_paired_and_unpaired_figures_are_scipys(tmp_path):
         (80, False, "undecided"),
     ]
     assert [side.cost_to_target for side in found.sides] == [50, 60, 60]
-    assert "few seeds: a comparison has only 6" in notices
+    assert "a comparison has 6 seeds. That is enough" in notices
 
 
 def test_a_method_that_wins_only_by_spending_more_does_not_win(tmp_path):

@@ -99,19 +99,26 @@ def _record(ledger: Folder, plan: str) -> Iterator["Record"]:
 
 
 def register_scripts(study: Folder, ledger: Folder) -> str:
-    return _registered(_Source(study), Path(ledger))[0]
+    digest, _, doom = _registered(_Source(study), Path(ledger))
+    if doom:
+        warnings.warn(doom, stacklevel=3)
+    return digest
 
 
-def _registered(source: _Source, ledger: Path) -> tuple[str, ScriptPlan]:
-    """Return the ledger's plan of this study, which is committed now if there is none to go on with."""
+def _registered(source: _Source, ledger: Path) -> tuple[str, ScriptPlan, str | None]:
+    """Return the ledger's plan of this study, which is committed now if there is none to go on with.
+
+    With a new plan comes the reason why it can get no verdict, if there is one.
+    """
     digest, plan, is_new = _plan_for(source, ledger)
-    if is_new:
-        create_ledger(ledger)
-        runs = {run.run_id: run.listing(digest) for run in script_runs(plan.study, digest)}
-        commit_plan(ledger, register(plan), runs)
-        for problem in (*_foreseen(plan.study), *_hindsight(ledger, digest)):
-            warnings.warn(problem, stacklevel=4)
-    return digest, plan
+    if not is_new:
+        return digest, plan, None
+    create_ledger(ledger)
+    runs = {run.run_id: run.listing(digest) for run in script_runs(plan.study, digest)}
+    commit_plan(ledger, register(plan), runs)
+    for problem in _foreseen(plan.study):
+        warnings.warn(problem, stacklevel=4)
+    return digest, plan, _hindsight(ledger, digest)
 
 
 def _plan_for(source: _Source, ledger: Path) -> tuple[str, ScriptPlan, bool]:
@@ -155,18 +162,17 @@ def _never_worked(study: ScriptStudy, completed: int, failed: int) -> bool:
     return not completed and failed >= max(_FAILURES_THAT_STOP, len(study.trials))
 
 
-def _hindsight(ledger: Path, digest: str) -> list[str]:
+def _hindsight(ledger: Path, digest: str) -> str | None:
     """Say if the results of the ledger's other plans already cost this one its verdict."""
     if len(registered_script_plans(Ledger(ledger))) == 1:
-        return []
+        return None
     from trainledger.queries.leaves.studies.scripts.attendance import other_plans
     from trainledger.queries.leaves.studies.scripts.study import records_of
 
     with _record(ledger, digest) as record:
         faults = [each for each in other_plans(record, records_of(record.session)) if each.fault]
-    return [
-        f"{each.sentence}. It will get no verdict; give it another name and fresh seeds" for each in faults
-    ]
+    advice = "It will get no verdict; give it another name and fresh seeds"
+    return f"{faults[0].sentence}. {advice}" if faults else None
 
 
 def _foreseen(study: ScriptStudy) -> Iterator[str]:
@@ -213,7 +219,9 @@ def run_scripts(
     source, folder = _Source(study), Path(ledger)
     stages = _stages(source, stage)
     with local_pool(source.study.command, workers) if scheduler is None else Cluster(scheduler, None) as pool:
-        digest, plan = _registered(source, folder)
+        digest, plan, doom = _registered(source, folder)
+        if doom:
+            raise BadInput(f"{source.path}: {doom}. To run it all the same, repeat this command")
         with ScriptRunner(plan.study, digest, folder) as runner:
             try:
                 resumed = _Conductor(source, folder, digest, plan, runner, pool).run(stages, progress)
@@ -310,12 +318,16 @@ class _Conductor:
 
     def _choose(self) -> dict[str, Settings]:
         """Record each method's best settings, once. A choice that is on record stands."""
+        from trainledger.queries.leaves.studies.scripts.equality import unequal_cost_ahead
+
         trials = self._plan.study.trials
         if not self._plan.study.screen_seeds:
             return {method: own[0] for method, own in trials.items()}
         with _record(self._ledger, self._digest) as record:
             if not record.has_begun(CONFIRM):
                 self._stop_at_a_mistake(record)
+                if warning := unequal_cost_ahead(record):
+                    warnings.warn(warning, stacklevel=2)
             chosen = dict(record.chosen)
             for method in (
                 method for method in trials if method not in record.choices or method not in chosen

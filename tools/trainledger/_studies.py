@@ -28,9 +28,13 @@ class StudyResult(msgspec.Struct, frozen=True):
 
 
 def register_study(study: Folder, ledger: Folder) -> str:
-    """Record a study's plan without running it, and return the ledger's seal, to publish before any run."""
-    registered_plan(study, ledger)
-    return seal(ledger)
+    """Record a study's plan without running it, and return the hash to post before any run.
+
+    For a study of a script that is the plan's hash, which `review` takes as `plan`. For an order study it is the
+    ledger's seal, which `verify` takes.
+    """
+    plan, sealed = registered_plan(study, ledger), seal(ledger)
+    return plan if is_script_study(study) else sealed
 
 
 def registered_plan(study: Folder, ledger: Folder) -> str:

@@ -159,12 +159,15 @@ def _check_claim(study: ScriptStudy) -> None:
         raise BadInput(
             "claim.select_by is missing: it names the metric that chooses each method's best setting"
         )
-    if claim.lower is None:
-        raise BadInput(f"claim.lower is missing, and the name {claim.metric!r} does not tell which is better")
-    if claim.select_by and claim.select_lower is None:
-        raise BadInput(
-            f"claim.select_lower is missing, and the name {claim.select_by!r} does not tell which is better"
-        )
+    for key, name, lower in (
+        ("lower", claim.metric, claim.lower),
+        ("select_lower", claim.select_by, claim.select_lower),
+    ):
+        if name and lower is None:
+            raise BadInput(
+                f"claim.{key} is missing, and the name {name!r} does not tell whether lower is better. Check its "
+                f"spelling, or add {key} = true or false"
+            )
 
 
 def _check_placeholders(study: ScriptStudy) -> None:

@@ -1,7 +1,6 @@
 """Working out the claim of a published file again, from its events alone."""
 
 import warnings
-from contextlib import suppress
 
 from trainledger.ledger.events.files import Publication
 from trainledger.ledger.leaves.studies.scripts import CONFIRM, SCREEN
@@ -94,11 +93,11 @@ def _screened(session: Session, state: StudyState) -> list[RunValue]:
     claim, sides = state.plan.study.claim, dict[str, list[str]]()
     for run in (run for run in state.runs if run.stage == SCREEN and run.state != "planned"):
         sides.setdefault(run.method, []).append(run.run_id)
-    if claim.select_by and sides:
-        with suppress(BadInput):  # The study's own checks name the cause.
-            cuts = cut_sides(session, sides, claim.select_by, claim.at, claim.budget, [], planned=True)
-            return [value for cut in cuts.values() for value in run_values(cut, claim.at)]
-    return []
+    if not (claim.select_by and state.searches):  # If those could not be worked out, a check names the cause.
+        return []
+    budget = state.searches[claim.better].budget
+    cuts = cut_sides(session, sides, claim.select_by, claim.at, budget, [], planned=True)
+    return [value for cut in cuts.values() for value in run_values(cut, claim.at)]
 
 
 def _of_orders(session: Session, plan: str) -> Case:

@@ -81,17 +81,19 @@ def compare(
     if format is not Format.TABLE:
         print_structs(comparing.Side if sides else Pair, found.sides if sides else found.pairs, format)
     elif sides:
-        _print_sides(found, target is not None)
+        _print_sides(found, by, target is not None)
     else:
         print_line(f"{found.headline}:")
         for verdict in found.verdicts:
             print_line(f"  {verdict}.")
         print()
-        _print_sides(found, target is not None)
+        _print_sides(found, by, target is not None)
         print()
+        level = f"{100 * (1 - alpha):g}%"
         _print_columns(
             found.pairs,
-            ["a", "b", "difference", "low", "high", "p_adjusted", "p_better", "seeds", "paired", "verdict"],
+            ["a", "b", "difference", "low", "high", "p_adjusted", "seeds", "paired", "verdict"],
+            {"difference": "a_minus_b", "low": f"low_{level}", "high": f"high_{level}"},
         )
         if found.searches:
             print()
@@ -105,18 +107,23 @@ def compare(
                 )
                 for search in found.searches
             ]
-            print_rows(["side", "best_setting", "settings_tried", "runs", f"tuning_{at}"], rows, format)
+            print_rows([by, "best_setting", "settings_tried", "runs", f"tuning_{at}"], rows, format)
     for message in notices:
         note(f"notice: {message}")
 
 
-def _print_sides(found: "Comparison", has_target: bool) -> None:
+def _print_sides(found: "Comparison", by: str, has_target: bool) -> None:
     """A count of what was left out or tried has a column only if it says something of some side."""
     usual = {"failed": 0, "hidden": 0, "left_out": 0, "configurations": 1, "tried": 1}
     telling = [name for name in usual if any(getattr(side, name) > usual[name] for side in found.sides)]
     on_request = ["reached", "missed", "cost_to_target"] if has_target else []
-    _print_columns(found.sides, ["side", "mean", "sd", "spent", "seeds", "runs", *telling, *on_request])
+    _print_columns(
+        found.sides,
+        ["side", "mean", "sd", "spent", "seeds", "runs", *telling, *on_request],
+        {"side": by, "configurations": "configs", "tried": "configs_in_ledger"},
+    )
 
 
-def _print_columns(rows: Sequence[object], names: list[str]) -> None:
-    print_rows(names, [[getattr(row, name) for name in names] for row in rows], Format.TABLE)
+def _print_columns(rows: Sequence[object], names: list[str], headings: dict[str, str]) -> None:
+    cells = [[getattr(row, name) for name in names] for row in rows]
+    print_rows([headings.get(name, name) for name in names], cells, Format.TABLE)

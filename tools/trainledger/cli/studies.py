@@ -182,19 +182,26 @@ def _print_estimates(estimates: "list[Estimate]", workers: int | None, format: F
 def register(study: StudyArgument, ledger: LedgerArgument) -> None:
     """Record a study's plan without running it, and print the plan's hash.
 
-    Post that hash publicly before you run, and a reviewer can tell that you chose the claim beforehand.
+    Post that hash publicly before you run, and a reviewer can tell that you chose the claim beforehand. For an
+    order study, it prints the ledger's seal first.
 
     Example: trainledger register study.toml runs
     """
     from trainledger._studies import registered_plan
+    from trainledger.learners.study.file import is_script_study
     from trainledger.ledger.store.verify import seal
 
-    plan = registered_plan(study, ledger)
-    print(seal(ledger))
-    note(
-        "The plan is registered, and that hash is the ledger's seal. To prove that the plan came first, "
-        f"post the plan's own hash before you run, for `review --plan`: {plan}"
-    )
+    plan, sealed = registered_plan(study, ledger), seal(ledger)
+    if is_script_study(study):
+        print(plan)
+        note(
+            "That is the plan's hash. Post it publicly before you run, and a reviewer can give it to `review --plan`."
+        )
+    else:
+        print(sealed)
+        note(
+            f"That is the ledger's seal, for `verify --seal`. For `review --plan`, post the plan's hash: {plan}"
+        )
 
 
 @subcommand

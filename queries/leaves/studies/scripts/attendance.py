@@ -8,6 +8,7 @@ from trainledger.ledger.leaves.studies.scripts import CONFIRM, SCREEN, STAGES
 from trainledger.queries.comparison.curves import count_of
 from trainledger.queries.comparison.sides import cut_sides
 from trainledger.queries.leaves.studies.scripts.judging import verdicts_against
+from trainledger.queries.leaves.studies.scripts.provenance import files_used
 from trainledger.queries.leaves.studies.scripts.record import (
     ALPHA,
     Finding,
@@ -17,6 +18,7 @@ from trainledger.queries.leaves.studies.scripts.record import (
     named,
 )
 
+_KEYS = {"trials": "methods", "screen_seeds": "stages.screen.seeds", "confirm_seeds": "stages.confirm.seeds"}
 _UNLISTED = """
     select distinct run_id from run_starts
     where (plan = $plan or (study = $study and plan is null) or parent_id in (select unnest($run_ids)))
@@ -253,13 +255,17 @@ def results_before(record: Record, metric: str, time_ns: float) -> list[PlannedS
 
 
 def _changes(earlier: Record, later: Record) -> list[str]:
-    parts = [(earlier.claim, later.claim), (earlier.study, later.study), (earlier.plan, later.plan)]
-    return [
-        name.replace("_", " ")
-        for ours, theirs in parts
+    """Only a file that a run used counts as code. Another study file in the project, for one, changes no result."""
+    parts = [("claim.", earlier.claim, later.claim), ("", earlier.study, later.study)]
+    changes = [
+        _KEYS.get(name, prefix + name)
+        for prefix, ours, theirs in parts
         for name in ours.__struct_fields__
-        if name not in ("claim", "study", "number", "name") and getattr(ours, name) != getattr(theirs, name)
+        if name not in ("claim", "name") and getattr(ours, name) != getattr(theirs, name)
     ]
+    before, now = earlier.plan.code or {}, later.plan.code or {}
+    is_edited = any(before.get(path) != now.get(path) for path in files_used(earlier))
+    return changes + ["code"] * is_edited
 
 
 def _picked(changes: list[str]) -> str:

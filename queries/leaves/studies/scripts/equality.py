@@ -8,7 +8,7 @@ import msgspec
 from trainledger.ledger.leaves.studies.scripts import CONFIRM, SCREEN, Settings, as_json, described, spelled
 from trainledger.ledger.messages.suggest import choose_from
 from trainledger.queries.comparison.curves import count_of
-from trainledger.queries.comparison.cutting import COST_TOLERANCE
+from trainledger.queries.comparison.cutting import COST_TOLERANCE, furthest
 from trainledger.queries.comparison.sides import cut_sides
 from trainledger.queries.leaves.studies.scripts.record import Finding, Record, grouped, named
 
@@ -17,6 +17,9 @@ _LOGGED = """
     where run_id in (select unnest($run_ids)) group by all order by all
 """
 _MOST_NAMES = 30
+_EVEN_OUT = (
+    "Train the cheaper method for longer, log the metric more often, or hold another cost equal in claim.at"
+)
 
 
 def absent_metrics(record: Record) -> Iterator[Finding]:
@@ -124,9 +127,9 @@ def unequal_budgets(record: Record) -> Iterator[Finding]:
             )
             yield Finding("equal_cost", True, sentence, curve.run.run_id)
         reaches = {curve.run.run_id: float(curve.costs[-1]) for curve in cut.used}
-        if reaches and (furthest := max(reaches.values())) > cut.budget * slack:
+        if reaches and (most := max(reaches.values())) > cut.budget * slack:
             sentence = (
-                f"{method} was given more than {budget}: its runs went on to {furthest:,.10g}. Only what they "
+                f"{method} was given more than {budget}: its runs went on to {most:,.10g}. Only what they "
                 "logged within the budget counts, though a schedule may have been set for the longer run"
             )
             caveat = None if method == claim.better else f"{method} was cut off before the end of its runs"
@@ -148,4 +151,18 @@ def unequal_budgets(record: Record) -> Iterator[Finding]:
                 f"{opening} the values of {claim.better} cost {round(ours, 3):,.15g} {claim.at}, and those of "
                 f"{rival.side} {round(theirs, 3):,.15g}"
             )
-            yield Finding("equal_cost", is_fault, sentence)
+            yield Finding("equal_cost", is_fault, sentence + f". {_EVEN_OUT}" * is_fault)
+
+
+def unequal_cost_ahead(record: Record) -> str | None:
+    """Say if the tuning runs show that a rival ends long before it has spent what the claimed method does."""
+    claim, sides = record.claim, record.sides(record.of_stage(SCREEN))
+    cuts = cut_sides(record.session, sides, claim.metric, claim.at, claim.budget, [], True)
+    ours = cuts[claim.better].spent() or 0
+    for rival, cut in cuts.items():
+        if 0 < (theirs := furthest(cut.used)) < ours / (1 + 10 * COST_TOLERANCE):
+            return (
+                f"in tuning, {rival} ended at {theirs:,.10g} {claim.at}, and {claim.better} was scored at "
+                f"{ours:,.10g}. No lead will count at such unequal cost, so you may want to stop now. {_EVEN_OUT}"
+            )
+    return None

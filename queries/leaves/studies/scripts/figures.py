@@ -50,9 +50,13 @@ def claim_figures(session: Session, state: StudyState, is_only: bool) -> list[Ca
         ),
         *captioned_table(
             f"Leads{of}",
-            f"By how much {claim.better} is better than each other method. A failed run counts as a loss.",
+            f"By how much {claim.better} is better than each other method. The verdict is on the claim against that "
+            "rival. Each of low and high is a one-sided 95% bound. A failed run counts as a loss.",
             confirmation,
-            rival_rows(state),
+            [
+                {"rival" if name == "side" else name: cell for name, cell in row.items()}
+                for row in rival_rows(state)
+            ],
         ),
         *captioned_table(
             f"Trials{of}", f"Each setting's {claim.select_by}, and its cost.", screen, trial_rows(state)

@@ -149,6 +149,7 @@ class Record:
                 self.session,
                 sides,
                 select_by=self.claim.select_by,
+                tested_on=self.claim.metric,
                 lower=self.claim.select_lower,
                 at=self.claim.at,
                 budget=self.claim.budget,

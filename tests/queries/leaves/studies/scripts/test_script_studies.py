@@ -101,7 +101,34 @@ def test_a_budget_picked_afterwards_gets_no_verdict(finished, tmp_path):
     assert sum("It will get no verdict" in str(each.message) for each in caught) == 1
     state = state_of(ledger, list(registered_script_plans(Ledger(ledger)))[-1])
     assert state.verdict == "inconclusive"
-    assert "its budget could be picked afterwards" in state.sentence
+    assert "its claim.budget could be picked afterwards" in state.sentence
+
+
+def test_another_name_in_another_file_does_not_make_seen_seeds_fresh(finished, tmp_path):
+    ledger = shutil.copytree(finished[1], tmp_path / "ledger")
+    first = write_project(tmp_path / "project")
+    second = first.with_name("second.toml")
+    second.write_text(first.read_text().replace('"optimizers"', '"again"').replace('"updates"', '"steps"'))
+    with pytest.raises(tl.BadInput, match=r"its claim.at could be picked afterwards. It will get no verdict"):
+        tl.run_study(second, ledger)
+    assert Ledger(ledger).table("script_exit").num_rows == 14
+
+
+def test_settings_are_chosen_at_the_budget_of_the_test_and_unequal_costs_are_foretold(tmp_path):
+    """The small model ends within the large one's first step, after which the large one's best rate changes."""
+    study = write_project(tmp_path / "project", {'"updates"': '"flops"'})
+    study.with_name("train.py").write_text(
+        "import sys\nimport trainledger as tl\n"
+        "method, lr = sys.argv[2], float(sys.argv[4])\n"
+        "with tl.start_run('runs') as run:\n"
+        "    for step in range(2):\n"
+        "        run.emit(tl.Forward(step=step, examples=1, flops=100 if method == 'adamw' else 1))\n"
+        "        run.log({'val/loss': lr if step else -lr}, step=step)\n"
+        "    run.log({'test/loss': lr}, step=step)\n"
+    )
+    with pytest.warns(UserWarning, match="sgd ended at 2 flops, and adamw was scored at 200"):
+        state = tl.run_study(study, tmp_path / "ledger", stage="screen").claim
+    assert (state.chosen["adamw"]["lr"], state.searches["adamw"].budget) == (0.001, 200)
 
 
 @pytest.mark.parametrize(
@@ -139,10 +166,11 @@ def test_a_metric_that_the_first_run_never_logs_stops_the_study(tmp_path):
     assert Ledger(tmp_path / "ledger").table("script_exit").num_rows == 1
 
 
-def test_draws_cover_their_range_and_the_code_is_fixed(tmp_path):
+def test_draws_cover_their_range_and_the_code_is_fixed(tmp_path, cli):
     study = write_project(tmp_path / "project", {"[0.001, 0.01]": "{ log_uniform = [0.001, 1], trials = 3 }"})
-    tl.register_study(study, tmp_path / "ledger")
-    [plan] = registered_script_plans(Ledger(tmp_path / "ledger")).values()
+    printed = cli("register", study, tmp_path / "ledger").out
+    [(digest, plan)] = registered_script_plans(Ledger(tmp_path / "ledger")).items()
+    assert printed.strip() == digest == tl.register_study(study, tmp_path / "ledger")
     for trials in plan.study.trials.values():
         low, middle, high = sorted(each["lr"] for each in trials)
         assert 0.001 <= low <= 0.01 <= middle <= 0.1 <= high <= 1
