@@ -85,8 +85,7 @@ class Reviewer:
             )
         if not (self._run_code(self._described(recipes)) if callable(self._run_code) else self._run_code):
             raise NotReplayable(
-                "Replaying this job would run its author's code. Allow that with --run-code, or "
-                f"{GIVE_A_COMMAND}."
+                f"A replay runs the author's code. Allow that with --run-code, or {GIVE_A_COMMAND}."
             )
 
     def _described(self, recipes: list[Recipe]) -> str:

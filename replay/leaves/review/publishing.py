@@ -38,6 +38,7 @@ _INPUTS = """
 class Published(msgspec.Struct, frozen=True):
     """`citation` is the sentence for the paper. `inputs` are the files that a reviewer must get elsewhere.
 
+    `related_runs` are those of the `runs` that are no part of the claim, such as an earlier plan's.
     `leaks` names what could not be made anonymous, and `faults` what a review will object to.
     """
 
@@ -47,6 +48,7 @@ class Published(msgspec.Struct, frozen=True):
     verdict: Outcome
     runs: int
     failed_runs: int
+    related_runs: int
     other_runs_left_out: int
     files: list[str]
     states: int
@@ -127,6 +129,7 @@ def publish(
         verdict=case.verdict,
         runs=len(selection.runs),
         failed_runs=len(case.failed),
+        related_runs=len(selection.runs - set(case.run_ids)),
         other_runs_left_out=selection.left_out,
         files=sorted({path for each in held if each.kind == "code" for path in each.paths.values()}),
         states=sum(each.kind == "state" for each in held),

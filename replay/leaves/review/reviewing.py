@@ -1,5 +1,7 @@
 """Checking a published claim with one call. It has no judge or statistics of its own."""
 
+import difflib
+import hashlib
 import math
 import time
 import warnings
@@ -46,6 +48,8 @@ from trainledger.replay.scripts.scratch import temporary_folder
 
 _KEPT_BACK_S = 2.0
 """Replays stop this long before the time is up, which leaves room to write the page."""
+_ALIKE = 0.8
+"""Two hashes share this much of their digits only if one was copied from the other."""
 
 
 class Review(msgspec.Struct, frozen=True):
@@ -100,10 +104,14 @@ def review(
                 folder = stack.enter_context(temporary_folder()) / folder.name
                 archive.unpack(Path(file), folder)
             ledger = Ledger(folder)
-            opening = _file_row(ledger, seal, key)
+            claim, own = _claim_in(ledger), sha256(seal_bytes(ledger))
+            _refuse_mix_ups(
+                Path(file), ledger, {"seal": own, "plan": claim.plan}, {"seal": seal, "plan": plan}
+            )
+            opening = _file_row(ledger, own, seal, key)
             session = stack.enter_context(Session(ledger))
-            case = case_of(session, _claim_in(ledger))
-            case.remarks += _public_plan(case, plan)
+            case = case_of(session, claim)
+            case.remarks[:0] = _public_plan(case, plan)
             case.remarks += _omissions(folder, learners) if case.is_of_orders else ()
         except CorruptLedger as error:
             cause = str(error).replace(str(folder), str(file))
@@ -125,15 +133,33 @@ def review(
     return result
 
 
-def _file_row(ledger: Ledger, seal: str | None, key: Folder | None) -> Row:
-    own = sha256(seal_bytes(ledger))
-    if seal and seal.strip().lower() in set(
-        ledger.table("export", ["source_seal"])["source_seal"].to_pylist()
-    ) - {own}:
-        raise BadInput(
-            "according to the file, that is the seal of the ledger that it was published from, which does "
-            "not cover the file itself. Ask for the seal that `trainledger publish` printed"
+def _refuse_mix_ups(
+    file: Path, ledger: Ledger, own: dict[str, str | None], given: dict[str, str | None]
+) -> None:
+    """A reviewer who gives the wrong one of the hashes at hand, or mistypes one, has shown nothing about the author."""
+    for option, text in given.items():
+        if text is None or (digest := text.strip().lower()) == own[option]:
+            continue
+        sources = ledger.table("export", ["source_seal"])["source_seal"].to_pylist()
+        others = dict.fromkeys(
+            sources, "according to the file, the seal of the ledger that it was published from"
         )
+        others |= {own["seal"]: "the file's seal", own["plan"]: "the hash of the plan"}
+        if file.is_file():
+            with file.open("rb") as content:
+                others[hashlib.file_digest(content, "sha256").hexdigest()] = "the SHA-256 of the zip file"
+        if digest in others:
+            command = "publish" if option == "seal" else "register"
+            raise BadInput(
+                f"--{option}: that is {others[digest]}. Give the hash that `{command}` printed for the author"
+            )
+        if difflib.get_close_matches(digest, [own[option] or ""], cutoff=_ALIKE):
+            raise BadInput(
+                f"--{option}: check what you copied. It is nearly this file's, which is {own[option]}"
+            )
+
+
+def _file_row(ledger: Ledger, own: str, seal: str | None, key: Folder | None) -> Row:
     found = verify(ledger, seal=seal, key=key)
     if found.commits_after_seal or (found.seal is None and own not in stored_seals(ledger)):
         raise CorruptLedger(f"{ledger.folder}: holds events that its seal does not cover")
@@ -151,10 +177,13 @@ def _file_row(ledger: Ledger, seal: str | None, key: Folder | None) -> Row:
 def _public_plan(case: Case, plan: str | None) -> Iterator[Remark]:
     """An author who rewrites the whole ledger can give it another plan, but cannot change what they made public."""
     if plan is not None and plan.strip().lower() != case.plan:
-        cause = f"the plan that was made public is {plan[:64]}, and this claim's is {case.plan or 'none'}"
+        cause = (
+            f"the plan that was made public is {plan[:64]}, according to --plan, but this claim's is "
+            f"{case.plan or 'none'}"
+        )
         yield Remark("registration", True, cause)
     elif plan is None and case.plan:
-        on_trust = "that rests on the author's word. If they made a plan public, give --plan"
+        on_trust = "if the author posted the plan's hash before the runs, give it to --plan"
         caveat = "only its author's clock says that it was fixed before the runs"
         yield Remark("registration", False, on_trust, caveat)
 

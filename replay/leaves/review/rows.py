@@ -49,7 +49,20 @@ def row(check: str, status: Status | Outcome, detail: str) -> Row:
 def sentence(clause: str) -> str:
     """A clause may begin with a name, whose letters must stay as they are."""
     begins_plainly = clause.startswith(
-        ("the ", "that ", "its ", "this ", "run ", "none ", "only ", "planned ", "with ", "within ", "it ")
+        (
+            "the ",
+            "that ",
+            "its ",
+            "this ",
+            "run ",
+            "none ",
+            "only ",
+            "planned ",
+            "with ",
+            "within ",
+            "it ",
+            "if ",
+        )
     )
     return (clause[0].upper() + clause[1:] if begins_plainly else clause).removesuffix(".") + "."
 
@@ -98,10 +111,11 @@ def overlap_row(case: Case, replayed: Replayed) -> Row:
     for run_id, overlap in sorted(replayed.overlaps.items(), key=lambda each: not each[1].is_throughout):
         return row("test_data", "fail" if overlap.is_throughout else "notice", f"In run {run_id}: {overlap}")
     if not replayed.n_examined_for_overlap:
+        was_replayed = any(each.verdict in _PASSES for each in replayed.findings.values())
         return row(
             "test_data",
             "unchecked",
-            "This check needs a replay of a job that used `watch`.",
+            f"This check needs a {'job that used `watch`' if was_replayed else 'replay'}.",
         )
     detail = f"In {replayed.n_examined_for_overlap:,} runs, no evaluated example is among those of the replayed steps."
     return row("test_data", "pass", f"{detail} Copies that were altered would not show.")
@@ -113,6 +127,10 @@ def replay_row(case: Case, replayed: Replayed, stands_if_lost: Callable[[set[str
     for each in findings.values():
         if each.verdict == "mismatch":
             return row("replay", "fail", f"Run {each.run_id} does not replay as recorded. {_cause(each)}")
+    if len(findings) > 1 and {each.verdict for each in findings.values()} == {"not_replayable"}:
+        return row(
+            "replay", "unchecked", f"No run could be replayed. {_cause(next(iter(findings.values())))}"
+        )
     for each in findings.values():
         if each.verdict not in _PASSES and each.run_id not in unrepeated:
             how = "could not be replayed" if each.verdict == "not_replayable" else "was not confirmed"

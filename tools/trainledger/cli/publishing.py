@@ -111,6 +111,10 @@ def publish(
         f"  {counted(done.runs, 'run')}, of which {done.failed_runs:,} failed, and "
         f"{counted(done.states, 'checkpoint')}."
     )
+    if done.related_runs:
+        note(
+            f"  The claim does not use {done.related_runs:,} of those runs. They show a reviewer what else you tried."
+        )
     for heading, names in {
         "  Your code and configs": done.files,
         "A reviewer needs these data files, which are not included": done.inputs,

@@ -1,4 +1,5 @@
 import getpass
+import hashlib
 import shutil
 import socket
 import zipfile
@@ -159,6 +160,23 @@ def test_a_bad_file_is_refused_with_the_cause(paper, tmp_path, cli, monkeypatch)
     assert "the ledger that it was published from" in cli("review", file, "--seal", working).err
     copy.write_text("not a zip")
     assert "neither a folder nor a zip file" in cli("review", copy).err
+
+
+def test_a_reviewers_slip_with_a_hash_accuses_nobody(paper, finished, cli):
+    (file, published), plan = paper, finished[2].plan
+    for option, given, words in [
+        ("--seal", hashlib.sha256(file.read_bytes()).hexdigest(), "the SHA-256 of the zip file"),
+        ("--seal", plan, "the hash of the plan"),
+        ("--plan", published.seal, "the file's seal"),
+        (
+            "--seal",
+            published.seal[:-1] + ("1" if published.seal[-1] == "0" else "0"),
+            "check what you copied",
+        ),
+        ("--plan", plan[1:], "check what you copied"),
+    ]:
+        outcome = cli("review", file, option, given)
+        assert (outcome.status, outcome.out, words in outcome.err) == (2, "", True)
 
 
 def test_commands_read_the_file_and_none_changes_it(paper, cli, tmp_path):
