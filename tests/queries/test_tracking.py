@@ -54,6 +54,17 @@ def test_params_are_flat_and_a_changed_config_shows(tmp_path):
         assert tl.list_runs(tmp_path, columns=columns)["changed"].to_pylist() == [["lr: 0.1 -> 0.01"], []]
 
 
+def test_the_table_of_runs_leaves_out_columns_that_say_nothing(tmp_path, cli):
+    def headings():
+        return cli("list", tmp_path).out.splitlines()[0].split()
+
+    for seed in (1, 2):
+        tl.start_run(tmp_path, seed=seed, config={"seed": seed}).close()
+    assert headings() == ["run_id", "status", "started", "seed"]
+    tl.start_run(tmp_path, name="third", seed=3, config={"seed": 4}).close()
+    assert headings() == ["run_id", "name", "status", "started", "seed", "config.seed"]
+
+
 def test_the_keys_of_a_large_config_fit_in_little_memory(tmp_path):
     """With a copy of the config's text for each key, this would take 7 GB."""
     with Builder(tmp_path) as ledger:

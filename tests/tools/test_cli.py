@@ -132,6 +132,11 @@ def test_special_numbers_stay_distinct_in_every_format(cli, empty):
     assert [line.split()[0] for line in cli("sql", empty, sql).out.splitlines()[2:]] == [*texts, "NULL"]
 
 
+def test_a_time_keeps_its_nanoseconds(cli, empty):
+    printed = cli("sql", empty, "select make_timestamp_ns(86400000000007) as day", "--format", "json")
+    assert printed.rows == [{"day": "1970-01-02 00:00:00.000000007"}]
+
+
 def test_text_stays_text_in_terminals_and_spreadsheets(cli, empty):
     sql = "select '=1+1' as a, chr(27) || '[2J[red]𝔼' as b, -1 as c"
     assert cli("sql", empty, sql).out.splitlines()[2].split() == ["=1+1", "\\x1b[2J[red]𝔼", "-1"]

@@ -50,12 +50,17 @@ def print_structs(kind: type[msgspec.Struct], rows: Sequence[msgspec.Struct], fo
 
 def print_table(table: pa.Table, format: Format) -> None:
     try:
-        columns = [column.to_pylist() for column in table.columns]
+        columns = [_with_all_digits(column).to_pylist() for column in table.columns]
     except (ValueError, OverflowError) as error:
         raise BadInput(
             f"cannot print this result; cast its dates, times or unnamed tuples to text: {error}"
         ) from None
     print_rows(table.column_names, list(zip(*columns, strict=True)), format)
+
+
+def _with_all_digits(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Python's dates and times cannot hold nanoseconds."""
+    return column.cast(pa.string()) if getattr(column.type, "unit", None) == "ns" else column
 
 
 def print_rows(names: Sequence[str], rows: Sequence[Sequence[Any]], format: Format) -> None:

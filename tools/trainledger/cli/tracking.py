@@ -2,6 +2,8 @@
 
 from typing import Annotated
 
+import pyarrow as pa
+
 from trainledger.cli.declaring import Argument, Option, subcommand
 from trainledger.cli.options import Format, FormatOption, LedgerArgument
 from trainledger.cli.output import counted, note, print_structs, print_table, progress_bar
@@ -37,6 +39,9 @@ def list_(
         table, params, metrics, n_hidden = listing(ledger, where, sort or (), columns or (), hidden, limit)
     spare = params[MAX_SHOWN_OF_A_KIND:] + metrics[MAX_SHOWN_OF_A_KIND:] if format is Format.TABLE else []
     dropped = set(spare)
+    if format is Format.TABLE and not columns:
+        dropped |= {"name"} if table["name"].null_count == len(table) else set()
+        dropped |= {f"config.{name}" for name in ("seed", "method") if _repeats(table, name)}
     print_table(
         table.select([place for place, name in enumerate(table.column_names) if name not in dropped]), format
     )
@@ -44,6 +49,14 @@ def list_(
         note(f"Not shown: {counted(len(spare), 'more column')}. Choose with --column, or use --format csv.")
     if n_hidden:
         note(f"Not shown: {counted(n_hidden, 'hidden run')}. Add --hidden.")
+
+
+def _repeats(table: pa.Table, label: str) -> bool:
+    """Return whether the config's key of this name only says again what the run's label does."""
+    names = label, f"config.{label}"
+    return (
+        set(names) <= set(table.column_names) and table[names[0]].to_pylist() == table[names[1]].to_pylist()
+    )
 
 
 @subcommand
