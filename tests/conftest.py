@@ -57,6 +57,14 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def survivors_frozen():
+    """The same goes for what a module of tests has imported since."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "leaf: a test among the core's that needs a leaf")
 

@@ -13,8 +13,8 @@ _DARKEST = 16
 
 def load_digits() -> tuple[NDArray[np.float64], NDArray[np.int64]]:
     """Return 1,797 images of handwritten digits, each as a row of 64 pixels from 0 to 16, and their labels."""
-    rows = np.loadtxt(Path(__file__).with_name("digits.csv.gz"), delimiter=",", encoding="ascii")
-    return rows[:, :-1], rows[:, -1].astype(np.int64)
+    rows = np.loadtxt(Path(__file__).with_name("digits.csv.gz"), np.uint8, delimiter=",", encoding="ascii")
+    return rows[:, :-1].astype(np.float64), rows[:, -1].astype(np.int64)
 
 
 def digits(seed: int) -> Splits:

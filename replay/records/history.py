@@ -248,12 +248,11 @@ class History:
                 self.marks[rank].get(step, {"_place": end})["_place"]
                 for step, end in zip(span, (-1, 2**63 - 1), strict=True)
             )
-            between = (pc.field("_place") >= low) & (pc.field("_place") < high)
-            at_steps = (pc.field("_at") >= (-1 if first is None else first)) & (
-                pc.field("_at") <= (2**63 - 1 if last is None else last)
-            )
+            steps = -1 if first is None else first, 2**63 - 1 if last is None else last
             kept = {
-                tag: table.filter(at_steps if tag == "checkpoint" else between)
+                tag: _between(table, "_at", *steps)
+                if tag == "checkpoint"
+                else _between(table, "_place", low, high - 1)
                 for tag, table in tables.items()
             }
             if "checkpoint" in kept and last in self.marks[rank]:
@@ -302,7 +301,7 @@ class History:
         for tag, table in stored.items():
             if not pc.all(pc.is_in(table["attempt"], ids), min_count=0).as_py():
                 return f"it has a {tag} event from an attempt that never began"
-            if len(table.filter(pc.field("run_id") == self.run_id)) < len(table):
+            if not pc.all(pc.equal(table["run_id"], self.run_id).fill_null(False), min_count=0).as_py():
                 return f"one of its attempts has a {tag} event that names another run"
             numbered.append(table.select(["attempt", "seq"]))
         counts = pa.concat_tables(numbered).group_by("attempt")
@@ -353,13 +352,16 @@ def _has_steps(table: pa.Table) -> bool:
 
 
 def _kept(table: pa.Table, share: Share) -> pa.Table:
-    lost = pc.field("seq") >= pa.scalar(share.lost_from_seq, pa.int64())
+    """Like the other filters that run for every kind, it uses a mask, since an expression takes ten times as long."""
+    lost = pc.greater_equal(table["seq"], pa.scalar(share.lost_from_seq, pa.int64()))
     if _has_steps(table):
-        lost = pc.coalesce(pc.field("step") >= pa.scalar(share.lost_from_step, pa.int64()), lost)
-    own = pc.field("attempt") == share.recorded.attempt.id
-    return table.filter(own & pc.field("seq").is_valid() & ~pc.coalesce(lost, pc.scalar(False))).sort_by(
-        "seq"
-    )
+        lost = pc.coalesce(pc.greater_equal(table["step"], pa.scalar(share.lost_from_step, pa.int64())), lost)
+    own = pc.and_(pc.equal(table["attempt"], share.recorded.attempt.id), table["seq"].is_valid())
+    return table.filter(pc.and_not(own, lost.fill_null(False))).sort_by("seq")
+
+
+def _between(table: pa.Table, column: str, least: int, most: int) -> pa.Table:
+    return table.filter(pc.and_(pc.greater_equal(table[column], least), pc.less_equal(table[column], most)))
 
 
 def _dated(tag: str, table: pa.Table, clock: pa.Table | None, step_before: int) -> pa.Table:

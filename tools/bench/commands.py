@@ -1,4 +1,4 @@
-"""CPU time of whole commands: a short job, `list` and `sql` on a small ledger, and `list` on many jobs.
+"""Elapsed and CPU time of whole commands: a short job, `list` and `sql` on a small ledger, and `list` on many jobs.
 
 On the small ledger they take turns with `python -c "import duckdb, pyarrow"`. On the large one they take turns with an
 earlier release, if the folder that holds its package is given. Its jobs are copies of one real job, with that job's
@@ -15,7 +15,6 @@ import os
 import resource
 import secrets
 import shutil
-import statistics
 import subprocess
 import sys
 import time
@@ -45,9 +44,9 @@ SMALL_JOBS = 5
 SQL = "select name, status from runs"
 
 
-def timed(*arguments, **variables) -> tuple[float, str]:
-    """Return the CPU seconds of a Python process, and what it printed."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+def timed(*arguments, **variables) -> tuple[np.ndarray, str]:
+    """Return the elapsed seconds and the CPU seconds of a Python process, and what it printed."""
+    before, started_s = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
     done = subprocess.run(
         [sys.executable, *arguments],
         env=os.environ | variables,
@@ -56,7 +55,12 @@ def timed(*arguments, **variables) -> tuple[float, str]:
         check=True,
     )
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, done.stdout
+    cpu_s = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return np.array([time.perf_counter() - started_s, cpu_s]), done.stdout
+
+
+def both(pair: np.ndarray) -> str:
+    return f"{pair[0]:.2f} (CPU {pair[1]:.2f})"
 
 
 def small(variables: dict[str, str], turns: int) -> None:
@@ -66,7 +70,7 @@ def small(variables: dict[str, str], turns: int) -> None:
     commands = {
         "list": ("list", "small"),
         "sql": ("sql", "small", SQL),
-        "list with costs": ("list", "counted"),
+        "list of jobs that count their work": ("list", "counted"),
     }
     every_turn = []
     for _ in range(turns + 1):
@@ -79,9 +83,9 @@ def small(variables: dict[str, str], turns: int) -> None:
         shutil.rmtree("scratch")
         every_turn.append(times)
     for name in every_turn[0]:
-        seconds = statistics.median(times[name] for times in every_turn[1:])
-        ratio = statistics.median(times[name] / times["the imports"] for times in every_turn[1:])
-        print(f"{name}: {seconds:.3f} s, {ratio:.2f} times the imports", flush=True)
+        seconds = np.median([times[name] for times in every_turn[1:]], axis=0)
+        ratio = np.median([times[name] / times["the imports"] for times in every_turn[1:]], axis=0)
+        print(f"{name}: {both(seconds)} s, {both(ratio)} times the imports", flush=True)
 
 
 def copy_job(count: int) -> None:
@@ -140,8 +144,8 @@ def many(releases: dict[str, dict[str, str]], jobs: int) -> None:
             rows.append(printed.splitlines())
         if len(rows[0]) != len(streams()) + 1 or rows[0] != rows[-1]:
             sys.exit("a job is missing, or the two releases differ")
-        times = ", ".join(f"{release} {each:.2f} s" for release, each in seconds.items())
-        ratio = f"; {seconds['earlier'] / seconds['this']:.1f} times as fast" if len(releases) > 1 else ""
+        times = ", ".join(f"{release} {both(each)} s" for release, each in seconds.items())
+        ratio = f"; {both(seconds['earlier'] / seconds['this'])} times as fast" if len(releases) > 1 else ""
         print(f"list of {jobs:,} jobs, {case}: {times}{ratio}", flush=True)
 
     for extra in streams()[jobs:]:

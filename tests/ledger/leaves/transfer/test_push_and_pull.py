@@ -5,11 +5,13 @@ import os
 import secrets
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from types import SimpleNamespace
 
 import boto3
 import pytest
 from botocore.exceptions import ClientError
+from botocore.loaders import create_loader
 from moto.server import ThreadedMotoServer
 
 import trainledger as tl
@@ -24,7 +26,9 @@ from trainledger.ledger.store.writer import StreamWriter, events_as_batches
 def endpoint():
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
-    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    with pytest.MonkeyPatch.context() as patch:  # Or each client would parse the description of S3 again.
+        patch.setattr("botocore.session.create_loader", cache(create_loader))
+        yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
     server.stop()
 
 
