@@ -130,7 +130,8 @@ def read_curves(
     logged = []
     for run_id in unknown:
         curves[run_id].has_logged = True
-    for run_id, points in _points(session, [each for each in curves if each not in unknown], metric, at):
+    read = _remembered_points if with_events else _points  # A claim's checks each ask for the same curves.
+    for run_id, points in read(session, [each for each in curves if each not in unknown], metric, at):
         logged.append(run_id)
         points = points.filter(points["cost"].is_valid())
         curve = curves[run_id]
@@ -151,8 +152,29 @@ def read_curves(
     return curves
 
 
+def _remembered_points(
+    session: Session, run_ids: list[str], metric: str, at: str
+) -> Iterator[tuple[str, pa.Table]]:
+    known = session.remembered.setdefault(("points", metric, at), {})
+    if missing := [each for each in run_ids if each not in known]:
+        known |= dict.fromkeys(missing) | dict(_points(session, missing, metric, at))
+    return ((each, known[each]) for each in run_ids if known[each] is not None)
+
+
 def _points(session: Session, run_ids: list[str], metric: str, at: str) -> Iterator[tuple[str, pa.Table]]:
     """Yield the points of each run that has some."""
+    for part, batch in _reads(session, run_ids):
+        table = part.table(_POINTS.format(at=at), {"metrics": [metric], "run_ids": batch})
+        places, starts, counts = np.unique(table["run"].to_numpy(), return_index=True, return_counts=True)
+        for place, start, count in zip(places, starts, counts, strict=True):
+            yield batch[place], table.slice(start, count)
+
+
+def _reads(session: Session, run_ids: list[str]) -> Iterator[tuple[Session, list[str]]]:
+    """Yield some of the runs at a time, with a session that holds few events besides theirs."""
+    if sum(map(session.snapshot.rows, session.snapshot.tags)) <= EVENTS_PER_READ:
+        yield from [(session, run_ids)] if run_ids else []
+        return
     narrowed = Narrowed(session.snapshot)
     with Session(narrowed) as part:
         # One run may be too long for a read. DuckDB then sorts it on disk, for which each thread needs memory too.
@@ -160,10 +182,7 @@ def _points(session: Session, run_ids: list[str], metric: str, at: str) -> Itera
         for batch, members in _batches(session, run_ids):
             narrowed.runs = {None, *batch, *members}
             part.forget()
-            table = part.table(_POINTS.format(at=at), {"metrics": [metric], "run_ids": batch})
-            places, starts, counts = np.unique(table["run"].to_numpy(), return_index=True, return_counts=True)
-            for place, start, count in zip(places, starts, counts, strict=True):
-                yield batch[place], table.slice(start, count)
+            yield part, batch
 
 
 def _batches(session: Session, run_ids: list[str]) -> Iterator[tuple[list[str], list[str]]]:

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self
@@ -45,6 +45,8 @@ class Session:
             folder = Snapshot(folder if isinstance(folder, Ledger) else open_cached(folder, *others))
         self.snapshot, self.ledger = folder, folder.ledger
         self.connection = open_database(folder.is_small)
+        self.remembered: dict[Hashable, Any] = {}
+        """What callers have worked out from its answers. It is emptied when those may have changed."""
         self._keep = keep
         self._ready: set[str] = set()
         self._views: set[str] = set()
@@ -88,7 +90,7 @@ class Session:
     def forget(self) -> None:
         """Have each view that was run only once run again when it is next needed."""
         with self._lock, errors_explained([]):
-            self._of_runs = None
+            self._of_runs, self.remembered = None, {}
             while self._tables:
                 self.connection.execute(f"drop table if exists {self._tables.pop()}")
             # A kind's first events need a source in place of its empty view, and a user's kind may gain columns.

@@ -174,7 +174,10 @@ def outcome_of_tables(series: Series, recorded: pa.Table | None, replayed: pa.Ta
         names = (name for name in ours.column_names if is_compared(series.kind, name))
         unequal = [unequal_rows(ours[name][:length], theirs[name][:length]) for name in names]
         rows = np.unique(np.concatenate([np.empty(0, np.int64), *unequal]))
-        ours, theirs = (pa.concat_tables([each.take(rows), each[length:]]) for each in (ours, theirs))
+        ours, theirs = (
+            pa.concat_tables([each.take(rows), each[length:]]) if len(rows) else each[length:]
+            for each in (ours, theirs)
+        )
     found: list[Difference] = []
     missed, count = [], 0
     for difference in aligned(_rows(series, ours), _rows(series, theirs)):
@@ -184,7 +187,7 @@ def outcome_of_tables(series: Series, recorded: pa.Table | None, replayed: pa.Ta
             missed.append(difference.recorded["_place"])
     if recorded is None:
         return Outcome(np.empty(0, np.int64), found, count, np.empty(0), set())
-    same = recorded.filter(~np.isin(recorded["_place"].to_numpy(), missed))
+    same = recorded.filter(~np.isin(recorded["_place"].to_numpy(), missed)) if missed else recorded
     column = {"scalars": "value", "update": "loss"}.get(series.kind)
     values = same[column].drop_null().to_numpy() if column else np.empty(0)
     moments = (

@@ -102,12 +102,15 @@ def _subjects(kind: str, table: pa.Table) -> pa.ChunkedArray | None:
 def _grouped(table: pa.Table, keys: pa.ChunkedArray) -> Iterator[tuple[str | None, pa.Table]]:
     encoded = keys.cast(pa.string()).combine_chunks().dictionary_encode("encode")
     indices = encoded.indices.to_numpy()
-    pieces = np.split(np.argsort(indices, kind="stable"), np.cumsum(np.bincount(indices))[:-1])
-    for key, rows in zip(encoded.dictionary.to_pylist(), pieces, strict=False):
-        yield key, table.take(rows)
+    keys_in_order, counts = encoded.dictionary.to_pylist(), np.bincount(indices)
+    ordered = table.take(np.argsort(indices, kind="stable")) if len(counts) > 1 else table
+    for key, stop, count in zip(keys_in_order, counts.cumsum(), counts, strict=True):
+        yield key, ordered.slice(stop - count, count)
 
 
 def _without_repeats(checkpoints: pa.Table) -> pa.Table:
     """Leave out a digest that repeats the one before it, as when a job is opened again at the same step."""
+    if len(checkpoints["_at"].unique()) == len(checkpoints):
+        return checkpoints
     rows = checkpoints.drop_columns("_place").to_pylist()
     return checkpoints.filter([index == 0 or row != rows[index - 1] for index, row in enumerate(rows)])
