@@ -1,3 +1,5 @@
+from functools import cache
+
 import pytest
 
 import trainledger as tl
@@ -12,7 +14,11 @@ def with_recipes(monkeypatch):
 @pytest.fixture(scope="session")
 def finished(tmp_path_factory):
     """An honest study's file, its ledger and its result."""
-    folder = tmp_path_factory.mktemp("claim")
+    return _finished_in(tmp_path_factory.getbasetemp() / "claim")
+
+
+@cache  # The reviews' tests import the fixture, and pytest takes that for another.
+def _finished_in(folder):
     study = write_project(folder / "project")
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("TRAINLEDGER_NO_CODE", raising=False)
