@@ -143,7 +143,10 @@ def test_an_unfair_study(tmp_path, check, words, edits, inserted):
 
 def test_a_budget_picked_afterwards(tmp_path):
     published(tmp_path, TWO_SEEDS)
-    found = tl.review(published(tmp_path, TWO_SEEDS | {'at = "updates"': 'at = "updates"\nbudget = 2'}))
+    edits = TWO_SEEDS | {'at = "updates"': 'at = "updates"\nbudget = 2'}
+    with pytest.raises(tl.BadInput, match="To run it all the same, repeat this command"):
+        published(tmp_path, edits)
+    found = tl.review(published(tmp_path, edits))
     assert "picked afterwards" in failures(found)["registration"]
 
 
