@@ -10,9 +10,7 @@ from tests.forging import drop_rows, forge, set_value
 from tests.jobs import as_if_on_a_gpu, audit_in_process
 from tests.replay.scripts_as_written import while_loop, with_lightning, with_trainer
 
-pytestmark = pytest.mark.leaf
-
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.leaf, pytest.mark.filterwarnings("ignore")]
 
 
 @pytest.fixture(autouse=True)
