@@ -1,7 +1,7 @@
 """Optimizers on lanes. Each turns gradients into the steps to subtract, and its state is explicit."""
 
 import math
-from functools import lru_cache, reduce
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -22,15 +22,10 @@ class Sgd:
         """`lr` is one rate, or one for each lane. The gradients are used up."""
         size = lane_bytes(gradients)
         lanes.spend(read_bytes=2 * size, written_bytes=size)
-        for each in gradients.values():
-            each.mul_(per_lane(lr, each) if isinstance(lr, Tensor) else _scalar(lr, each.dtype))
-        return gradients
-
-
-@lru_cache(maxsize=8)
-def _scalar(value: float, dtype: torch.dtype) -> Tensor:
-    """Given a float, torch makes this tensor at every call, which takes longer than a small product."""
-    return torch.tensor(value, dtype=dtype)
+        return {
+            name: each.mul_(per_lane(lr, each) if isinstance(lr, Tensor) else lr)
+            for name, each in gradients.items()
+        }
 
 
 class Momentum(Sgd):
