@@ -318,11 +318,11 @@ class _Conductor:
 
     def _choose(self) -> dict[str, Settings]:
         """Record each method's best settings, once. A choice that is on record stands."""
-        from trainledger.queries.leaves.studies.scripts.equality import unequal_cost_ahead
-
         trials = self._plan.study.trials
         if not self._plan.study.screen_seeds:
             return {method: own[0] for method, own in trials.items()}
+        from trainledger.queries.leaves.studies.scripts.equality import unequal_cost_ahead
+
         with _record(self._ledger, self._digest) as record:
             if not record.has_begun(CONFIRM):
                 self._stop_at_a_mistake(record)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -67,9 +66,6 @@ class StudyState(msgspec.Struct, frozen=True):
         return [each for each in self.findings if each.fault]
 
 
-_states: WeakKeyDictionary[Session, tuple[object, list[StudyState]]] = WeakKeyDictionary()
-
-
 def script_study(session: Session, name: str | None = None) -> StudyState:
     """Return the study of this name or plan digest, or with none the ledger's only one."""
     states = script_studies(session)
@@ -86,12 +82,13 @@ def script_study(session: Session, name: str | None = None) -> StudyState:
 
 def script_studies(session: Session) -> list[StudyState]:
     """Return each study of scripts, but for one that a later plan of its name replaced before any confirmation."""
-    version = [(stream.name, stream.commits) for stream in session.ledger.streams]
-    if session not in _states or _states[session][0] != version:
+    key = "script_studies", *((stream.name, stream.commits) for stream in session.ledger.streams)
+    states: list[StudyState] | None = session.remembered.get(key)
+    if states is None:
         records = records_of(session)
         current = [each for each in records if not _is_replaced(each, records)]
-        _states[session] = version, [state_of(each, records) for each in current]
-    return _states[session][1]
+        session.remembered[key] = states = [state_of(each, records) for each in current]
+    return states
 
 
 def records_of(session: Session) -> list[Record]:
